@@ -1,0 +1,70 @@
+PYTHON ?= python3
+PROFILE ?= default
+OUT ?= runs/$(PROFILE)
+
+# An active conda environment (other than base) is used as it is; otherwise .venv is built.
+ENV := $(if $(filter-out base,$(CONDA_DEFAULT_ENV)),$(CONDA_PREFIX),$(CURDIR)/.venv)
+BIN := $(ENV)/bin
+STAMP := $(ENV)/.kfin-installed
+UV := $(or $(shell command -v uv 2>/dev/null),.uv/bin/uv)
+# uv ignores PIP_FIND_LINKS, and without either flag it fetches torch's CUDA build.
+TORCH := $(if $(PIP_FIND_LINKS),$(addprefix --find-links ,$(PIP_FIND_LINKS)),--torch-backend cpu)
+
+.DEFAULT_GOAL := help
+.PHONY: help install reproduce test lint lab book bench refresh results pretrained constraints clean
+
+help: ## List these targets
+	@awk -F ':.*## ' '/^[a-z]+:.*## / {printf "  make %-12s %s\n", $$1, $$2}' Makefile
+
+install: $(STAMP) ## Build the environment (every other target does this when needed)
+
+reproduce: $(STAMP) ## Run all notebooks and build the book from them (PROFILE=paper for the papers' data)
+	"$(BIN)/kfin" run all --profile $(PROFILE) --out "$(OUT)"
+	"$(BIN)/python" book/build.py "$(OUT)"
+
+test: lint ## Run ruff, mypy, import-linter, pytest and nbval
+	"$(BIN)/pytest" -q
+	TQDM_DISABLE=1 "$(BIN)/pytest" -q --nbval --nbval-current-env \
+		--nbval-sanitize-with notebooks/nbval.cfg notebooks
+
+lint: $(STAMP) ## Run the static checks alone
+	"$(BIN)/ruff" check .
+	"$(BIN)/ruff" format --check .
+	"$(BIN)/mypy"
+	"$(BIN)/lint-imports"
+
+lab: $(STAMP) ## Open the notebooks in JupyterLab
+	PATH="$(BIN):$$PATH" "$(BIN)/jupyter" lab notebooks
+
+book: $(STAMP) ## Build the book from the notebooks' stored outputs
+	"$(BIN)/python" book/build.py notebooks
+
+bench: $(STAMP) ## Measure targets and speed beside the peers (ONLY=name for one group)
+	"$(BIN)/python" -m benchmarks $(ONLY)
+
+refresh: $(STAMP) ## Renew the notebooks' stored outputs (ONLY=name for one notebook)
+	TQDM_DISABLE=1 "$(BIN)/python" -m kfin.runner.refresh $(ONLY)
+
+results: $(STAMP) ## Run the paper profile and renew the book's scorecard and key figures
+	"$(BIN)/kfin" run all --profile paper --out runs/paper
+	"$(BIN)/python" book/keep_results.py runs/paper
+
+pretrained: $(STAMP) ## Retrain the shipped correlation generator on us399
+	"$(BIN)/python" -m kfin.correlation.pretrain
+
+constraints: | $(UV) ## Pin the dependencies anew
+	$(UV) pip compile --quiet --universal --python-version 3.11 --all-extras --no-header \
+		--no-annotate pyproject.toml -o constraints.txt
+
+clean: ## Remove runs and the built book
+	rm -rf runs book/_build
+
+.uv/bin/uv:
+	$(PYTHON) -m venv .uv
+	.uv/bin/pip install --quiet uv
+
+$(STAMP): pyproject.toml constraints.txt | $(UV)
+	test -x "$(BIN)/python" || $(UV) venv --quiet --python $(PYTHON) "$(ENV)"
+	$(UV) pip install --quiet --compile-bytecode --python "$(BIN)/python" $(TORCH) \
+		-c constraints.txt -e ".[dev]"
+	touch "$@"

@@ -1,0 +1,1 @@
+"""kfin beside its peers, in one run: `make bench`."""

@@ -1,0 +1,102 @@
+"""What a benchmark reports, and how time and memory are measured.
+
+A group is a module ``bench_NAME.py`` whose ``run()`` yields `Target` and `Timing` rows.
+"""
+
+import statistics
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal
+
+import psutil
+
+
+@dataclass(frozen=True)
+class Target:
+    """A measured figure against its goal. `note` gives the peer's figure or the method."""
+
+    what: str
+    measured: float
+    relation: Literal["<=", ">="]
+    goal: float
+    note: str = ""
+
+    @property
+    def met(self) -> bool:
+        at_most = self.relation == "<="
+        return bool(self.measured <= self.goal if at_most else self.measured >= self.goal)
+
+
+@dataclass(frozen=True)
+class Timing:
+    """One call on one input, beside its peer where there is one."""
+
+    call: str
+    size: str
+    seconds: float
+    peak_mb: float
+    peer: str = ""
+    peer_seconds: float | None = None
+
+    @property
+    def speed_up(self) -> float:
+        assert self.peer_seconds is not None
+        return self.peer_seconds / self.seconds
+
+
+def measure(work: Callable[[], object], budget: float = 0.5) -> tuple[float, float]:
+    """Median seconds, and peak growth of resident memory in MB (child processes included).
+
+    Work that is quicker than `budget` seconds is repeated for that long and its first call is
+    dropped. Slower work runs once, so warm it up on a small input first.
+    """
+    process, finished = psutil.Process(), threading.Event()
+
+    def resident() -> int:
+        total = process.memory_info().rss
+        for child in process.children(recursive=True):
+            try:
+                total += child.memory_info().rss
+            except psutil.Error:
+                continue  # it ended in between
+        return total
+
+    samples = [resident()]
+
+    def watch() -> None:
+        while not finished.wait(0.05):
+            samples.append(resident())
+
+    watcher = threading.Thread(target=watch)
+    watcher.start()
+    try:
+        start = time.perf_counter()
+        result = work()
+        first = time.perf_counter() - start
+        samples.append(resident())
+        del result
+    finally:
+        finished.set()
+        watcher.join()
+    times: list[float] = []
+    while first < budget and (sum(times) < budget or len(times) < 3):
+        start = time.perf_counter()
+        work()
+        times.append(time.perf_counter() - start)
+    return statistics.median(times or [first]), (max(samples) - samples[0]) / 1e6
+
+
+def timing(
+    call: str,
+    size: str,
+    work: Callable[[], object],
+    peers: dict[str, Callable[[], object]] | None = None,
+) -> Timing:
+    """Time `work`, and keep the fastest of its `peers` beside it."""
+    seconds, peak_mb = measure(work)
+    if not peers:
+        return Timing(call, size, seconds, peak_mb)
+    peer_seconds, peer = min((measure(other)[0], name) for name, other in peers.items())
+    return Timing(call, size, seconds, peak_mb, peer, peer_seconds)

@@ -1,0 +1,133 @@
+"""Input checks shared by every public call. Errors name the argument, the value and the remedy."""
+
+import math
+from collections.abc import Collection, Sequence
+from numbers import Integral, Real
+from typing import Any, TypeAlias
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+Array: TypeAlias = NDArray[np.float64]
+Seed: TypeAlias = int | np.random.Generator | None
+
+MAX_RESULT_VALUES = 1_000_000_000  # 8 GB of float64
+
+
+class ConvergenceError(RuntimeError):
+    """A solver stopped short of its tolerance."""
+
+    def __init__(self, solver: str, residual: float, remedy: str = "") -> None:
+        super().__init__(solver, residual, remedy)
+        self.residual = residual
+
+    def __str__(self) -> str:
+        solver, residual, remedy = self.args
+        return f"{solver} did not converge: its residual is {residual:.3g}. {remedy}".strip()
+
+
+def column_labels(values: Any) -> list[Any] | None:
+    """The column names of a DataFrame, or None for anything else."""
+    return list(values.columns) if isinstance(values, pd.DataFrame) else None
+
+
+def match_columns(values: Any, columns: Sequence[Any] | None, name: str) -> Any:
+    """Put labelled input in the order of `columns`. A Series is one row, labelled by its index."""
+    if not isinstance(values, pd.DataFrame | pd.Series):
+        return values
+    labels = values.axes[-1]
+    if labels.has_duplicates:
+        repeated = list(labels[labels.duplicated()].unique())
+        raise ValueError(f"{name} repeats the labels {repeated[:10]}; give each its own name.")
+    if columns is None or list(labels) == list(columns):
+        return values
+    known = set(columns)
+    missing = [column for column in columns if column not in labels]
+    unknown = [label for label in labels if label not in known]
+    if missing or unknown:
+        raise ValueError(
+            f"{name} does not have the expected labels: missing {missing[:10]}, "
+            f"unknown {unknown[:10]}. Rename or select its columns."
+        )
+    return values.reindex(list(columns), axis=values.ndim - 1)
+
+
+def as_finite(values: Any, name: str) -> Array:
+    """A float64 array of any shape, with no NaN or infinity."""
+    try:
+        if np.iscomplexobj(values):
+            raise TypeError("complex values")
+        array = np.asarray(values, dtype=np.float64, order="C")
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{name} must hold real numbers only ({error}).") from None
+    finite = np.isfinite(array)
+    if not finite.all():
+        first = tuple(int(i) for i in np.argwhere(~finite)[0]) if array.ndim else ()
+        where = f"position {first}"
+        if isinstance(values, pd.DataFrame):
+            where = f"row {values.index[first[0]]}, column {values.columns[first[1]]!r}"
+        raise ValueError(f"{name} holds {array[first]} at {where}; drop or replace NaN and inf.")
+    return array
+
+
+def as_matrix(
+    values: Any,
+    name: str,
+    *,
+    columns: Sequence[Any] | None = None,
+    width: int | None = None,
+    min_rows: int = 1,
+) -> Array:
+    """A finite (N, D) array with samples in rows. DataFrames are matched to `columns` by name."""
+    if isinstance(values, pd.DataFrame):
+        values = match_columns(values, columns, name)
+    matrix = as_finite(values, name)
+    if matrix.ndim != 2 or matrix.shape[1] == 0:
+        raise ValueError(
+            f"{name} has shape {matrix.shape}; pass a table with one sample per row "
+            "(reshape(-1, 1) for one column, reshape(1, -1) for one sample)."
+        )
+    if width is not None and matrix.shape[1] != width:
+        raise ValueError(f"{name} has {matrix.shape[1]} columns; pass {width}.")
+    if len(matrix) < min_rows:
+        raise ValueError(f"{name} has {len(matrix)} rows; pass at least {min_rows}.")
+    return matrix
+
+
+def check_count(value: Any, name: str, minimum: int = 1) -> int:
+    """A whole number of at least `minimum`."""
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < minimum:
+        raise ValueError(f"{name} is {value!r}; pass a whole number of at least {minimum}.")
+    return int(value)
+
+
+def check_number(
+    value: Any, name: str, low: float = -math.inf, high: float = math.inf, *, strict: bool = False
+) -> float:
+    """A finite number in [low, high], or in (low, high) if `strict`."""
+    if isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value):
+        number = float(value)
+        if low < number < high or (not strict and number in (low, high)):
+            return number
+    interval = f"({low:g}, {high:g})" if strict else f"[{low:g}, {high:g}]"
+    raise ValueError(f"{name} is {value!r}; pass a finite number in {interval}.")
+
+
+def check_choice(value: Any, name: str, choices: Collection[str]) -> str:
+    """One of the named options."""
+    if not isinstance(value, str) or value not in choices:
+        raise ValueError(f"{name} is {value!r}; choose one of {', '.join(map(repr, choices))}.")
+    return value
+
+
+def check_limit(size: int, what: str, limit: int, remedy: str) -> None:
+    """Refuse a size past its limit. Call it before allocating."""
+    if size > limit:
+        raise ValueError(f"{what} is {size:,}, past the limit of {limit:,}; {remedy}.")
+
+
+def check_result_size(*shape: int) -> None:
+    """Refuse a result that would not fit in memory."""
+    what = f"The number of values in a result of shape {shape}"
+    check_limit(math.prod(map(int, shape)), what, MAX_RESULT_VALUES, "ask for it in batches")

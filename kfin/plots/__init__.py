@@ -1,0 +1,1 @@
+"""Results in, Axes out: one module per notebook and one shared style."""

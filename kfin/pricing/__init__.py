@@ -1,0 +1,5 @@
+"""Reference pricers, the Taylor baseline, the surrogate and reverse stress tests."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,0 +1,2 @@
+from .reverse import reverse_stress as reverse_stress
+from .surrogate import Surrogate as Surrogate

@@ -1,0 +1,5 @@
+"""Kernels, regression, permutations and generators. No finance in here."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
