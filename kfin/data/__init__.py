@@ -1,0 +1,5 @@
+"""Named datasets, users' files and downloads: the only market-data I/O."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
