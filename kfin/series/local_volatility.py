@@ -1,0 +1,62 @@
+"""The local-volatility map: returns divided by a volatility that depends on the price level."""
+
+import numpy as np
+import pandas as pd
+
+from kfin.checks import Array
+from kfin.series.maps import CheckedMap, standardised
+from kfin.storage import storable
+
+MIN_PRICES = 100
+_N_LEVELS = 64
+_PRIOR_DAYS = 5.0  # weight of the overall variance, which rarely visited levels fall back on
+
+
+@storable()
+class LocalVolatility(CheckedMap):
+    r""":math:`Z^k = (\log(X^{k+1} / X^k) - \mu) / \sigma(X^k)`, applied to prices.
+
+    :math:`\sigma^2` is the kernel-weighted mean of the squared returns made from nearby prices,
+    with Silverman's bandwidth in log price. It is flat beyond the prices seen.
+
+    Attributes
+    ----------
+    log_levels_, volatility_ : (64, D) arrays
+        Log prices, and the volatility per step at each.
+    """
+
+    _lag = 1
+    _min_rows = MIN_PRICES
+    _needs_positive = True
+
+    def _fit(self, series: pd.DataFrame) -> None:
+        logs = np.log(series.to_numpy())
+        returns = pd.DataFrame(np.diff(logs, axis=0), columns=series.columns)
+        standard, self.mean_, scale = standardised(returns)
+        self.log_levels_ = np.linspace(logs.min(axis=0), logs.max(axis=0), _N_LEVELS)
+        bandwidths = 1.06 * logs.std(axis=0) * len(logs) ** -0.2
+        self.volatility_ = np.empty_like(self.log_levels_)
+        for d, squares in enumerate(standard.to_numpy().T ** 2):
+            distances = (self.log_levels_[:, d, None] - logs[:-1, d]) / bandwidths[d]
+            weights = np.exp(-0.5 * distances**2)
+            variance = (weights @ squares + _PRIOR_DAYS) / (weights.sum(axis=1) + _PRIOR_DAYS)
+            self.volatility_[:, d] = scale[d] * np.sqrt(variance)
+
+    def _volatility_at(self, logs: Array) -> Array:
+        """Linear interpolation on each asset's own even grid."""
+        low, high = self.log_levels_[[0, -1]]
+        position = np.clip((logs - low) / (high - low), 0, 1) * (_N_LEVELS - 1)
+        cell, assets = np.minimum(position.astype(int), _N_LEVELS - 2), np.arange(len(low))
+        left, right = self.volatility_[cell, assets], self.volatility_[cell + 1, assets]
+        return left + (position - cell) * (right - left)
+
+    def _forward(self, series: Array) -> Array:
+        logs = np.log(series)
+        return (np.diff(logs, axis=0) - self.mean_) / self._volatility_at(logs[:-1])
+
+    def _inverse(self, noise: Array, past: Array) -> Array:
+        paths, logs = np.empty_like(noise), np.log(past[-1])
+        for step in range(noise.shape[1]):
+            logs = logs + self.mean_ + self._volatility_at(logs) * noise[:, step]
+            paths[:, step] = logs
+        return np.exp(paths, out=paths)
