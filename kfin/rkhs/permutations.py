@@ -1,0 +1,159 @@
+"""The permutations that pair two samples: transport (3.3) and least gradient energy (3.4)."""
+
+from typing import Any
+
+import numba
+import numpy as np
+from numpy.typing import NDArray
+from scipy.optimize import linear_sum_assignment
+from scipy.spatial.distance import cdist
+
+from kfin.checks import Array, ConvergenceError, Seed, as_matrix, check_choice, check_limit
+from kfin.rkhs.kernel_map import typical_distance
+from kfin.rkhs.kernels import KERNELS, gram
+
+Permutation = NDArray[np.intp]
+
+MAX_PERMUTED_POINTS = 10_000  # a few N x N matrices of 0.8 GB each
+COSTS = ("squared", "discrepancy")
+
+_SCIPY_POINTS = 1_000  # up to here SciPy is done long before POT has been imported
+_SIMPLEX_PIVOTS = 100_000_000
+
+
+def check_point_count(count: int) -> None:
+    """Refuse more points than a permutation can be found for."""
+    check_limit(count, "The number of points to permute", MAX_PERMUTED_POINTS, "pass a subsample")
+
+
+def transport_permutation(
+    source: Any, target: Any, cost: str = "squared", kernel: str = "exponential"
+) -> Permutation:
+    """The permutation (3.3): it minimises the sum of ``d(source[n], target[sigma[n]])``.
+
+    Parameters
+    ----------
+    source, target : (N, D) array
+    cost : {"squared", "discrepancy"}
+        d is the squared distance, or the kernel discrepancy ``k(x, x) + k(y, y) - 2 k(x, y)``.
+    kernel : str
+        The k of the discrepancy, with the median distance within `source` as its length scale.
+
+    Examples
+    --------
+    >>> transport_permutation([[0.0], [1.0], [2.0]], [[30.0], [10.0], [20.0]]).tolist()
+    [1, 2, 0]
+    """
+    source, target = as_matrix(source, "source"), as_matrix(target, "target")
+    if source.shape != target.shape:
+        raise ValueError(
+            f"source has shape {source.shape} and target {target.shape}; transport needs equal "
+            "shapes. Use energy_permutation between spaces of different dimension."
+        )
+    check_point_count(len(source))
+    if check_choice(cost, "cost", COSTS) == "discrepancy":
+        scale = typical_distance(source)
+        similarity = gram(check_choice(kernel, "kernel", KERNELS), source / scale, target / scale)
+        return _assign(2 - 2 * similarity)
+    if source.shape[1] == 1:
+        return np.argsort(target[:, 0])[np.argsort(np.argsort(source[:, 0]))]
+    return _assign(cdist(source, target, "sqeuclidean"))
+
+
+def _assign(costs: Array) -> Permutation:
+    if len(costs) <= _SCIPY_POINTS:
+        return linear_sum_assignment(costs)[1]
+    import ot
+
+    mass = np.ones(len(costs))
+    plan, log = ot.emd(mass, mass, costs / (costs.max() or 1), numItermax=_SIMPLEX_PIVOTS, log=True)
+    if log["warning"]:
+        unplaced = float(np.abs(plan.sum(axis=1) - 1).max())
+        raise ConvergenceError("The transport solver", unplaced, "Pass fewer points.")
+    return plan.argmax(axis=1)
+
+
+def energy_permutation(
+    energy: Any, target: Any, start: Any = None, rng: Seed = None
+) -> Permutation:
+    """The permutation (3.4): it lowers ``tr(Y' A Y)``, with ``Y = target[sigma]``.
+
+    This is a quadratic assignment problem, so the search is a heuristic. It swaps pairs of rows
+    until no swap gains, then, on small problems, shakes the best order and descends again.
+    The result is never above `start`.
+
+    Parameters
+    ----------
+    energy : (N, N) array
+        The matrix A, as from `energy_matrix`.
+    target : (N, D) array
+    start : (N,) permutation, optional
+        The order to start from; by default that of `target`.
+    rng : seed or numpy.random.Generator
+
+    Examples
+    --------
+    The sum of squared steps along a path is least when its points are in order:
+
+    >>> steps = np.diff(np.eye(4), axis=0)
+    >>> energy_permutation(steps.T @ steps, [[0.0], [2.0], [1.0], [3.0]], rng=0).tolist()
+    [0, 2, 1, 3]
+    """
+    target = as_matrix(target, "target")
+    size = len(target)
+    check_point_count(size)
+    energy = as_matrix(energy, "energy")
+    if energy.shape != (size, size):
+        raise ValueError(f"energy has shape {energy.shape}; pass {(size, size)}, as target needs.")
+    energy = (energy + energy.T) / 2
+    best = np.arange(size) if start is None else np.array(start)
+    if not np.array_equal(np.sort(best), np.arange(size)):
+        raise ValueError(f"start is not a permutation; pass each of 0 to {size - 1} once.")
+    best = best.astype(np.intp)
+    generator = np.random.default_rng(rng)
+
+    def descend(order: Permutation) -> float:
+        _swap_while_it_gains(energy, target[order].T.copy(), order)
+        return float(np.vdot(target[order], energy @ target[order]))
+
+    lowest = descend(best)
+    for _ in range(min(100, 300_000 // (size * target.size))):
+        trial, shaken = best.copy(), generator.choice(size, min(size, 8), replace=False)
+        trial[shaken] = trial[generator.permutation(shaken)]
+        if (value := descend(trial)) < lowest - 1e-12 * abs(lowest):
+            best, lowest = trial, value
+    return best
+
+
+@numba.njit(cache=True, fastmath=True)
+def _swap_while_it_gains(energy: Array, values: Array, order: Permutation) -> None:
+    """Descend in place. `values` is (D, N), so that the inner loops run over points.
+
+    With G = A Y and d = y_j - y_i, swapping rows i and j changes the energy by
+    ``2 d.(G_i - G_j) + |d|^2 (A_ii + A_jj - 2 A_ij)``, and G by a matrix of rank one.
+    """
+    width, size = values.shape
+    pull, diagonal = values @ energy, np.diag(energy).copy()
+    rounding = 1e-13 * np.abs(diagonal).max() * (values**2).max()
+    change = np.empty(size)
+    swapped = True
+    while swapped:
+        swapped = False
+        for i in range(size):
+            change[:] = 0.0
+            for d in range(width):
+                value, own_pull = values[d, i], pull[d, i]
+                for j in range(size):
+                    step = values[d, j] - value
+                    stiffness = diagonal[i] + diagonal[j] - 2 * energy[i, j]
+                    change[j] += step * (2 * (own_pull - pull[d, j]) + step * stiffness)
+            partner = np.argmin(change)
+            if change[partner] >= -rounding:
+                continue
+            for d in range(width):
+                step = values[d, partner] - values[d, i]
+                for j in range(size):
+                    pull[d, j] += step * (energy[i, j] - energy[partner, j])
+                values[d, i], values[d, partner] = values[d, partner], values[d, i]
+            order[i], order[partner] = order[partner], order[i]
+            swapped = True
