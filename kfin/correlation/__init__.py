@@ -1,0 +1,5 @@
+"""Correlation matrices: their geometry, stylised facts, generators and scores."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

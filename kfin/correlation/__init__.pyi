@@ -1,0 +1,12 @@
+from .baselines import LogGaussianGenerator as LogGaussianGenerator
+from .baselines import ReplayGenerator as ReplayGenerator
+from .corpus import REGIMES as REGIMES
+from .corpus import Corpus as Corpus
+from .corpus import build_corpus as build_corpus
+from .corpus import split_by_date as split_by_date
+from .facts import compare_facts as compare_facts
+from .facts import stylised_facts as stylised_facts
+from .features import summary_features as summary_features
+from .generator import CorrelationGenerator as CorrelationGenerator
+from .ordering import order_hierarchically as order_hierarchically
+from .scores import Scorer as Scorer

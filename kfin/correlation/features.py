@@ -1,0 +1,112 @@
+"""Numbers that summarise a correlation matrix whatever the order of its assets."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from scipy.cluster.hierarchy import cophenet, linkage
+from scipy.special import entr
+
+from kfin.checks import Array
+from kfin.correlation.matrices import as_correlations, upper_entries
+from kfin.parallel import progress
+
+MIN_SIZE = 4
+_BATCH_VALUES = 500_000
+
+
+def summary_features(matrices: Any) -> pd.DataFrame:
+    """Twenty-one features of each (d, d) matrix, one row per matrix.
+
+    They describe the entries, the spectrum, the first eigenvector, how well a tree fits
+    (cophenetic correlations), the minimum spanning tree, and the leverage of the minimum-variance
+    portfolio. All stay moderate on a singular matrix, so that no single one swamps a score.
+    """
+    return in_batches(_features, as_correlations(matrices, "matrices", MIN_SIZE), "Features")
+
+
+def in_batches(measure: Any, matrices: Array, label: str) -> pd.DataFrame:
+    """Join the columns that `measure` gives for successive slices of a stack."""
+    step = max(1, _BATCH_VALUES // matrices[0].size)
+    starts = progress(range(0, len(matrices), step), label)
+    parts = [pd.DataFrame(measure(matrices[start : start + step])) for start in starts]
+    return pd.concat(parts, ignore_index=True)
+
+
+def spectra(matrices: Array) -> tuple[Array, Array]:
+    """Eigenvalues, largest first, and the first eigenvector, scaled to a mean square of 1."""
+    values, vectors = np.linalg.eigh(matrices)
+    first = vectors[..., -1] * np.sqrt(matrices.shape[-1])
+    return values[:, ::-1], np.where(first.sum(axis=1, keepdims=True) < 0, -first, first)
+
+
+def cophenetic_correlations(entries: Array, method: str) -> Array:
+    """How well a dendrogram's heights match the distances sqrt(2 (1 - C)), for each row."""
+    distances = np.sqrt(2 * np.maximum(1 - entries, 0))
+    heights = np.stack([cophenet(linkage(row, method)) for row in distances])
+    return (_standardised(distances) * _standardised(heights)).mean(axis=1)
+
+
+def spanning_trees(matrices: Array) -> tuple[NDArray[np.int64], Array]:
+    """Each asset's degree in the minimum spanning tree, and the correlations along its edges.
+
+    Prim's algorithm, on the whole stack at once.
+    """
+    count, size, _ = matrices.shape
+    stack = np.arange(count)
+    closest, anchor = np.full((count, size), -np.inf), np.zeros((count, size), np.int64)
+    outside = np.ones((count, size), bool)
+    degrees, edges = np.zeros((count, size), np.int64), np.empty((count, size - 1))
+    joined = np.zeros(count, np.int64)
+    for edge in range(size - 1):
+        outside[stack, joined], closest[stack, joined] = False, -np.inf
+        row = matrices[stack, joined]
+        closer = outside & (row > closest)
+        closest, anchor = np.where(closer, row, closest), np.where(closer, joined[:, None], anchor)
+        joined = closest.argmax(axis=1)
+        edges[:, edge] = closest[stack, joined]
+        degrees[stack, joined] += 1
+        degrees[stack, anchor[stack, joined]] += 1
+    return degrees, edges
+
+
+def _standardised(rows: Array) -> Array:
+    centred = rows - rows.mean(axis=1, keepdims=True)
+    return centred / np.maximum(centred.std(axis=1, keepdims=True), 1e-12)
+
+
+def _features(matrices: Array) -> dict[str, Array]:
+    size = matrices.shape[-1]
+    entries = upper_entries(matrices)
+    low, high = np.sort(entries)[
+        :, np.rint(np.array([0.01, 0.99]) * (entries.shape[1] - 1)).astype(int)
+    ].T
+    scores = _standardised(entries)
+    values, first = spectra(matrices)
+    shares = np.maximum(values, 0) / size
+    degrees, edges = spanning_trees(matrices)
+    weights = np.linalg.solve(matrices + 1e-8 * np.eye(size), np.ones(size))
+    return {
+        "entry_mean": entries.mean(axis=1),
+        "entry_std": entries.std(axis=1),
+        "entry_skew": (scores * scores * scores).mean(axis=1),
+        "entry_q01": low,
+        "entry_q99": high,
+        "eigen_first": shares[:, 0],
+        "eigen_second": shares[:, 1],
+        "eigen_third_to_fifth": shares[:, 2:5].sum(axis=1),
+        "eigen_median": np.median(values, axis=1),
+        "eigen_smallest": values[:, -1],
+        "eigen_entropy": entr(shares).sum(axis=1) / np.log(size),
+        "vector_std": first.std(axis=1),
+        "vector_min": first.min(axis=1),
+        "cophenetic_single": cophenetic_correlations(entries, "single"),
+        "cophenetic_average": cophenetic_correlations(entries, "average"),
+        "cophenetic_ward": cophenetic_correlations(entries, "ward"),
+        "tree_edge_mean": edges.mean(axis=1),
+        "tree_edge_std": edges.std(axis=1),
+        "tree_leaves": (degrees == 1).mean(axis=1),
+        "tree_degree_std": degrees.std(axis=1),
+        "log_leverage": np.log(np.abs(weights).sum(axis=1) / np.abs(weights.sum(axis=1))),
+    }
