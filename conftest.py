@@ -1,0 +1,62 @@
+"""Keeps every test off the network and away from the user's data, and tunes nbval."""
+
+import ipaddress
+import os
+import socket
+import tempfile
+
+import pytest
+
+from kfin.report import FOLDER_VARIABLE, GLUE_PREFIX
+
+# Glued values are compared in the four-digit listing beside them, tables in their text form.
+NOT_COMPARED = ("stderr", "text/html", f"{GLUE_PREFIX}text/plain")
+
+
+def pytest_configure(config):
+    # In the environment, so that kernels and child processes follow too.
+    patch, empty = pytest.MonkeyPatch(), tempfile.TemporaryDirectory()
+    config.add_cleanup(empty.cleanup)
+    config.add_cleanup(patch.undo)
+    patch.setenv("KFIN_DATA", empty.name)
+    patch.delenv(FOLDER_VARIABLE, raising=False)
+    patch.setenv("TQDM_DISABLE", "1")
+    if not config.getoption("nbval", False):  # a kernel chooses its own inline back end
+        patch.setenv("MPLBACKEND", "agg")
+    for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
+        patch.delenv(name)
+
+
+def pytest_collectstart(collector):
+    if hasattr(collector, "skip_compare"):
+        collector.skip_compare += NOT_COMPARED
+
+
+def is_local(host):
+    try:
+        address = ipaddress.ip_address(host)
+    except ValueError:
+        return host in (None, "", "localhost", socket.gethostname())
+    return address.is_loopback or address.is_unspecified
+
+
+@pytest.fixture(autouse=True)
+def only_loopback(monkeypatch):
+    """Refuse to look up or reach any other machine."""
+    look_up, connect = socket.getaddrinfo, socket.socket.connect
+
+    def check(host):
+        if not is_local(host):
+            raise socket.gaierror(socket.EAI_NONAME, f"Tests stay off the network: {host}")
+
+    def local_look_up(host, *args, **kwargs):
+        check(host)
+        return look_up(host, *args, **kwargs)
+
+    def local_connect(self, address):
+        if self.family in (socket.AF_INET, socket.AF_INET6):
+            check(address[0])
+        return connect(self, address)
+
+    monkeypatch.setattr(socket, "getaddrinfo", local_look_up)
+    monkeypatch.setattr(socket.socket, "connect", local_connect)

@@ -1,0 +1,83 @@
+"""Where the notebooks are, and how one is executed."""
+
+import logging
+import os
+import re
+import sys
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import papermill
+from jupyter_client import AsyncKernelManager
+from jupyter_client.kernelspec import KernelSpecManager
+from nbclient.exceptions import DeadKernelError
+from nbformat import NotebookNode
+
+from kfin.report import FOLDER_VARIABLE
+from kfin.runner import RunError
+
+_PACKAGE = Path(__file__).resolve().parents[1]
+# A wheel holds the notebooks; in a checkout they lie beside the package.
+FOLDER = (_PACKAGE if (_PACKAGE / "notebooks").is_dir() else _PACKAGE.parent) / "notebooks"
+
+
+def short_name(notebook: Path) -> str:
+    """``extrapolation`` for ``01_extrapolation.ipynb``."""
+    return re.sub(r"^\d+_", "", notebook.stem)
+
+
+def find_notebooks(name: str) -> list[Path]:
+    """The notebooks that `name` stands for: "all", a short name, or the path of a user's copy."""
+    if name.endswith(".ipynb") and Path(name).is_file():
+        return [Path(name).resolve()]
+    shipped = sorted(FOLDER.glob("[0-9]*.ipynb"))
+    found = [path for path in shipped if name in ("all", short_name(path), path.stem, path.name)]
+    if not found:
+        names = ", ".join(["all", *map(short_name, shipped)])
+        raise RunError(f"There is no notebook {name!r}; choose one of {names}, or an .ipynb file.")
+    return found
+
+
+class _ThisPython(AsyncKernelManager):
+    """Starts the running interpreter, whatever kernel the user has registered as python3."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(kernel_spec_manager=KernelSpecManager(kernel_dirs=[]), **options)
+
+
+def execute(notebook: Path, parameters: dict[str, Any], folder: Path) -> NotebookNode:
+    """Run a notebook in the working directory, with its copy, tables and figures in `folder`."""
+    copy = folder / notebook.name
+    # papermill reads braces in a path as a template.
+    paths = [re.sub(r"[{}]", r"\g<0>\g<0>", str(path.resolve())) for path in (notebook, copy)]
+    # Nobody sees the kernel's progress bars, and the book cannot show what they leave behind.
+    environment = {FOLDER_VARIABLE: str(folder.resolve()), "TQDM_DISABLE": "1"}
+    # papermill cannot read `str | None`, and would call such a parameter unknown.
+    logging.getLogger("papermill").setLevel(logging.ERROR)
+    try:
+        with mock.patch.dict(os.environ, environment):
+            return papermill.execute_notebook(
+                *paths,
+                parameters,
+                kernel_name="python3",
+                language="python",
+                kernel_manager_class=_ThisPython,
+                progress_bar=sys.stderr.isatty() and {"desc": notebook.stem, "leave": False},
+                extra_arguments=["--HistoryManager.enabled=False", "--log-level=CRITICAL"],
+            )
+    except papermill.PapermillExecutionError as error:
+        source = "".join(f"    {line}\n" for line in error.source.splitlines())
+        raise RunError(
+            f"{notebook.name} failed in cell [{error.exec_count}]:\n{source}"
+            f"{error.ename}: {error.evalue}\nThe cells that ran and the traceback are in {copy}"
+        ) from None
+    except DeadKernelError:
+        cells = papermill.iorw.load_notebook_node(str(copy)).cells
+        started = sum(
+            cell.cell_type == "code" and bool(cell.metadata.papermill.start_time) for cell in cells
+        )
+        raise RunError(
+            f"{notebook.name} failed in cell [{started}]: Python died, perhaps for lack of "
+            f"memory.\nThe cells that ran are in {copy}"
+        ) from None

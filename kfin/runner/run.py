@@ -1,0 +1,105 @@
+"""One run: execute notebooks into a folder, and keep its results file."""
+
+import json
+import platform
+import re
+import shutil
+import sys
+import tempfile
+import time
+from contextlib import suppress
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import nbformat
+
+from kfin.runner import RunError
+from kfin.runner.findings import fill_prose, findings
+from kfin.runner.notebooks import execute, find_notebooks, short_name
+from kfin.runner.parameters import choose, declared
+from kfin.storage import atomic_write
+
+RESULTS = "results.json"
+
+
+def run(name: str, profile: str, given: dict[str, str], out: Path) -> int:
+    """Execute the named notebooks, going on past a failure. Returns how many failed."""
+    notebooks = find_notebooks(name)
+    chosen = choose(notebooks, profile, given)
+    if out.resolve() == notebooks[0].parent:
+        raise RunError(
+            f"--out is {out}, where the copy would replace the notebook; choose another."
+        )
+    read_results(out)
+    failed = []
+    for notebook, parameters in zip(notebooks, chosen, strict=True):
+        try:
+            print(_run_one(notebook, profile, parameters, out), flush=True)
+        except RunError as error:
+            print(error, file=sys.stderr, flush=True)
+            failed.append(notebook.name)
+    if failed and len(notebooks) > 1:
+        print(f"Failed: {', '.join(failed)}", file=sys.stderr)
+    return len(failed)
+
+
+def read_results(folder: Path) -> dict[str, Any]:
+    """A folder's results file: ``notebooks`` and ``timings``, each by the notebook's stem."""
+    path = folder / RESULTS
+    if not path.exists():
+        return {"notebooks": {}, "timings": {}}
+    with suppress(ValueError):
+        results = json.loads(path.read_bytes())
+        if isinstance(results, dict) and set(results) == {"notebooks", "timings"}:
+            return results
+    raise RunError(f"{path} is not a results file of kfin's; move it, or choose another --out.")
+
+
+def write_results(results: dict[str, Any], path: Path) -> None:
+    """Write a results file, its notebooks in order."""
+    ordered = {part: dict(sorted(entries.items())) for part, entries in results.items()}
+    with atomic_write(path) as file:
+        file.write(f"{json.dumps(ordered, indent=1, ensure_ascii=False)}\n".encode())
+
+
+def _run_one(notebook: Path, profile: str, parameters: dict[str, Any], out: Path) -> str:
+    # Work aside, so that a failure leaves the last good outputs as they are.
+    out.mkdir(parents=True, exist_ok=True)
+    aside = Path(tempfile.mkdtemp(prefix=f"unfinished-{short_name(notebook)}-", dir=out))
+    start = time.perf_counter()
+    executed = execute(notebook, parameters, aside)
+    seconds = time.perf_counter() - start
+    fill_prose(executed, notebook.name)
+    found, timings = findings(executed)
+    used = {name: one.default for name, one in declared(notebook).items()} | parameters
+    provenance = {"profile": profile, "parameters": used, "seed": used.get("seed")}
+    provenance |= {"data": found["data"], "versions": _versions()}
+    executed.metadata.kfin = provenance
+    nbformat.write(executed, aside / notebook.name)
+
+    results = read_results(out)
+    for stale in results["notebooks"].get(notebook.stem, {}).get("files", []):
+        if (out / stale).resolve().parent.parent == out.resolve():
+            (out / stale).unlink(missing_ok=True)
+    for file in [path for path in aside.rglob("*") if path.is_file()]:
+        target = out / file.relative_to(aside)
+        target.parent.mkdir(exist_ok=True)
+        file.replace(target)
+    shutil.rmtree(aside)
+    results["notebooks"][notebook.stem] = provenance | found
+    results["timings"][notebook.stem] = {"run_seconds": round(seconds, 1), **timings}
+    write_results(results, out / RESULTS)
+    data = ", ".join(panel["name"] for panel in found["data"]) or "no data"
+    return f"{short_name(notebook)}: {seconds:.0f} s on {data}, in {out / notebook.name}"
+
+
+def _versions() -> dict[str, str]:
+    """The versions of Python, kfin, papermill and everything that kfin requires."""
+    required = [line for line in metadata.requires("kfin") or [] if "extra ==" not in line]
+    names = ["kfin", "papermill", *(re.split(r"[^\w.-]", line)[0] for line in required)]
+    versions = {"python": platform.python_version()}
+    for name in names:
+        with suppress(metadata.PackageNotFoundError):
+            versions[name] = metadata.version(name)
+    return versions
