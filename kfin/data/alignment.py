@@ -89,15 +89,15 @@ def _dropped_days(prices: pd.DataFrame, days: Mask) -> Iterator[Note]:
 
 
 def suspected_splits(prices: pd.DataFrame) -> Iterator[Note]:
-    """Moves from one price to the next by a factor near 3/2, or of about 2 or more."""
+    """Moves from one price to the next that a split of 3-for-2, 2-for-1 or more would make."""
     ratios = (prices / prices.ffill().shift()).to_numpy()
     factors = np.maximum(ratios, 1 / ratios)
-    for day, asset in np.argwhere((factors > 1.75) | (np.abs(factors - 1.5) < 0.03)):
+    for day, asset in np.argwhere((factors > 1.75) | (np.abs(1 / ratios - 1.5) < 0.03)):
         ratio, factor = ratios[day, asset], factors[day, asset]
         new, old = (round(factor), 1) if factor > 1.75 else (3, 2)
         split = f"{new}-for-{old}" if ratio < 1 else f"{old}-for-{new}"
         move = f"{ratio - 1:+.0%} on {prices.index[day]:%Y-%m-%d}"
-        yield "Possible split", f"{prices.columns[asset]}: {move}, like a {split}; left as it is"
+        yield "Jump, kept", f"{prices.columns[asset]}: {move}, like an unadjusted {split} split"
 
 
 def date_span(dates: pd.DatetimeIndex) -> str:

@@ -1,0 +1,224 @@
+"""What the rows and columns of a price file mean: the header, the dates, assets and fields."""
+
+import re
+import unicodedata
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from kfin.data.cells import Cells, matches, settled_by
+from kfin.data.dates import DATE, DIGITS
+from kfin.data.numerals import MISSING, NUMBER
+
+# Patterns for a heading in lower case, without accents, spaces, punctuation or units.
+_CLOSE = r"(?:px)?clos(?:e|ing)(?:last|price)?|cierre|fechamento|schluss(?:kurs)?|cloture|chiusura"
+_ROLES = {
+    "adjusted": rf"adj(?:usted)?(?:{_CLOSE}|price)|adjusted|(?:{_CLOSE})adj\w*|調整後終値",
+    "close": rf"{_CLOSE}|(?:px|last)(?:last|price)|price|ultimo|zuletzt|dernier|zamkniecie|kurs"
+    "|precio|preco|prix|終値|收盘价?",
+    "last": r"last|nav|prc|settle|value",  # these are also tickers, so they count for less
+    "open": r"open(?:ing)?(?:price)?|pxopen|apertura|abertura|eroffnung|ouverture|始値|开盘价?",
+    "high": r"high(?:price)?|pxhigh|maxim[oa]|hoch|plushaut|高値|最高价?",
+    "low": r"low(?:price)?|pxlow|minim[oa]|tief|plusbas|安値|最低价?",
+    "volume": r"vol|(?:px)?volume\w*|volumi|wolumen|出来高|成交量",
+    "quote": r"(?:bid|ask|offer|mid)(?:price)?",
+    "symbol": r"symbol|ticker|isin|permno|cusip",
+    "name": r"asset|instrument|stock|security|code|ric|name|company|coin|pair|id",
+    "date": r"(?:trade|trading|price|asof)?(?:dates?|day)|data|datum|fecha|日付|日期",
+    "time": r"\w*(?:date|time)\w*|unix|epoch|ts",
+    "index": r"|unnamed\d+|index|level\d|no|row",
+}
+_ROLE = re.compile("|".join(f"(?P<{name}>{pattern})" for name, pattern in _ROLES.items()))
+_FIELD = r"(?:adj(?:usted)?[ ._]*)?close|adjusted|price|open|high|low|volume"
+_ASSET_AND_FIELD = (
+    re.compile(rf"(?P<field>{_FIELD})[ ._:|-]+(?P<asset>.+)", re.IGNORECASE),
+    re.compile(rf"(?P<asset>.+?)[ ._:|-]+(?P<field>{_FIELD})", re.IGNORECASE),
+)
+_PRICES = {"adjusted", "close"}
+
+
+@lru_cache(maxsize=4096)
+def role(heading: str) -> str | None:
+    """What a column heading means, whatever its letter case, accents, numbering and units."""
+    plain = unicodedata.normalize("NFKD", heading).casefold()
+    found = _ROLE.fullmatch(re.sub(r"^\d\. |[(\[].*[)\]]| (?:usd|eur|gbp)$|[\W_]", "", plain))
+    return found.lastgroup if found else None
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The rows under the header, and the meaning of each column."""
+
+    body: Cells
+    headings: list[str]
+    dates: list[int]  # the columns that could hold the date
+    labels: list[int]  # those of text
+    values: list[int]  # those of numbers
+    assets: dict[int, str]  # of each value column, where the header names assets
+    wide: bool  # the header names assets and no fields
+
+    def named(self, heading: str, argument: str, among: list[int] | None = None) -> int:
+        """The one column with the heading that the user gave."""
+        columns = list(range(len(self.headings))) if among is None else among
+        found = [c for c in columns if self.headings[c].casefold() == str(heading).casefold()]
+        if len(found) != 1:
+            headings = [self.headings[column] for column in columns[:20]]
+            raise self.body.error(
+                f"{argument} is {heading!r}, which {len(found)} columns are called. "
+                f"It must name exactly one of {headings}."
+            )
+        return found[0]
+
+    def with_role(self, roles: set[str | None], among: list[int]) -> list[int]:
+        return [column for column in among if role(self.headings[column]) in roles]
+
+    def field_column(self, field: str, among: list[int]) -> int:
+        """The one column of an asset that holds `field`; for "close", the adjusted one if any."""
+        ranks: list[set[str | None]] = [{field}]
+        if field == "close":
+            ranks = [{"adjusted"}, {"close", "last"}, {"quote", None}]
+        found = next(filter(None, (self.with_role(rank, among) for rank in ranks)), [])
+        # Beside an open or a high, a lone unknown column may be anything.
+        unsure = found and not role(self.headings[found[0]]) and self.with_role({"open"}, among)
+        if len(found) == 1 and not unsure:
+            return found[0]
+        headings = [self.headings[column] for column in (found or among)[:8]]
+        cause = "could be" if found else "are there, but none is"
+        raise self.body.error(
+            f"the columns {headings} {cause} the {field}. {settled_by('column', *headings[:2])}"
+        )
+
+
+def find_layout(cells: Cells, date_column: str | None) -> Layout:
+    head = cells.head
+    number = matches(head, NUMBER)
+    dated = matches(head, DATE)
+    dated[:, 0] |= matches(head[:, 0], r"(?:19|20)\d\d[01]\d[0-3]\d")
+    words = ~(number | dated | matches(head, MISSING))
+    for row, column in np.argwhere(words[:-1] & (number | dated).any(axis=0)):
+        heading = head[row, column]
+        if role(heading) in ("date", "time") or heading.casefold() == str(date_column).casefold():
+            dated[row:, column] |= matches(head[row:, column], DIGITS)
+    dated &= 2 * dated.sum(axis=0) > dated.sum(axis=0).max()  # not the date in a title
+    number &= ~dated
+
+    dated_rows = dated.any(axis=1)
+    priced = np.flatnonzero(dated_rows & number.any(axis=1))
+    if not dated_rows.any() or dated.sum(axis=1).max() > 8:
+        raise cells.error(
+            "no column of dates was found. Give each day a row, with its date written as "
+            "2024-01-31, and separate the cells by commas, semicolons or tabs."
+        )
+    # Rows with a date and no price belong to the body if the header is above them.
+    start = priced[0] if priced.size else np.flatnonzero(dated_rows)[-1]
+    while start and (dated_rows[start - 1] or not any(head[start - 1])):
+        start -= 1
+
+    dates = np.flatnonzero(dated[start:].any(axis=0)).tolist()
+    in_body = dated_rows & (np.arange(len(head)) >= start)
+    has_number = number[in_body].any(axis=0)
+    has_words = words[in_body].any(axis=0) & ~has_number
+    others = [column for column in range(cells.width) if column not in dates]
+    labels = [column for column in others if has_words[column]]
+    filled = [column for column in others if has_number[column]]
+
+    above = head[:start]
+    named = [row for row in range(start) if role(above[row, dates[0]]) in ("date", "time")]
+    top = header_row(above, filled or others, named)
+    if top is None and len(filled) != 1:
+        raise cells.error("no header names the columns. Add a first line such as date,AAPL,MSFT.")
+    if top is None:
+        headings = ["close" if column in filled else "" for column in range(cells.width)]
+    else:
+        headings = list(above[top])
+    body = cells.rows(slice(start - len(cells.names), None))
+    values = value_columns(body, headings, [c for c in others if c not in labels], dates[0])
+    symbols = [column for column in values if role(headings[column]) == "symbol"]
+    labels, values = labels + symbols, [column for column in values if column not in symbols]
+
+    levels = _two_levels(above, values) or _joined_levels(headings, values)
+    for column, (_, field) in levels.items():
+        headings[column] = field
+    assets = {column: asset for column, (asset, _) in levels.items()}
+    wide = not assets and not _are_fields([headings[column] for column in values])
+    if wide:
+        assets = {column: headings[column] for column in values}
+    return Layout(body, headings, dates, labels, values, assets, wide)
+
+
+def header_row(above: NDArray[np.object_], columns: list[int], preferred: list[int]) -> int | None:
+    """The row that names most of `columns`: not a title above it, nor units under it."""
+    counts = (above[:, columns] != "").sum(axis=1)
+    full = [row for row, count in enumerate(counts) if count and 2 * count >= len(columns)]
+
+    def rank(row: int) -> tuple[int, ...]:
+        names = above[row, columns]
+        bracketed = all(name[:1] in "([" for name in names)
+        return row in preferred, counts[row], not bracketed, len(set(names)), row
+
+    return max(full, key=rank, default=None)
+
+
+def value_columns(body: Cells, headings: list[str], columns: list[int], first: int) -> list[int]:
+    """`columns` without the empty ones and a saved row index, unnamed or before `first`."""
+    kept = []
+    for column in columns:
+        heading = headings[column]
+        unnamed = not heading or heading.casefold().startswith("unnamed")
+        if unnamed or (column < first and role(heading) in ("index", "name")):
+            text = body.text([column])
+            if column < max(first, 2) and not matches(text, r".*\d[.,]\d*[1-9].*").any():
+                continue
+            if unnamed and (stray := np.flatnonzero(matches(text, NUMBER))).size:
+                raise body.error(
+                    f"{text[stray[0]].as_py()!r} is in column {column + 1}, which has no heading. "
+                    "Name the column, or put quotes round numbers that hold the separator.",
+                    stray[0],
+                )
+        if not unnamed:
+            kept.append(column)
+    if not kept:
+        raise body.error("no column of numbers was found.")
+    return kept
+
+
+def _are_fields(headings: list[str]) -> bool:
+    """Whether these headings describe one asset. LOW, OPEN and NAV alone may be tickers."""
+    roles = [role(heading) for heading in headings]
+    return bool(
+        _PRICES.intersection(roles)
+        or {"high", "low"} <= set(roles)
+        or roles.count("quote") > 1
+        or set(roles) <= {"last", "quote", "volume"}
+        or any(heading.casefold() in ("volume", "vol.") for heading in headings)
+    )
+
+
+def _two_levels(above: NDArray[np.object_], values: list[int]) -> dict[int, tuple[str, str]]:
+    """(asset, field) of each column, from a row of each. A merged cell is empty after its first."""
+    rows = [row for row in above if row[values[0]]][-2:]
+    if len(rows) < 2:
+        return {}
+    levels = pd.DataFrame(rows)[values].replace("", None).ffill(axis=1).to_numpy()
+    for fields, assets, row in ((*levels, rows[1]), (*levels[::-1], rows[0])):
+        several = len(set(assets)) > 1 and len(set(fields)) < len(fields)
+        if _are_fields(list(fields)) and (
+            several or role(row[0]) == "symbol" and not role(assets[0])
+        ):
+            return dict(zip(values, zip(assets, fields, strict=True), strict=True))
+    return {}
+
+
+def _joined_levels(headings: list[str], values: list[int]) -> dict[int, tuple[str, str]]:
+    """(asset, field) of each column, from headings such as AAPL.Close or Volume_MSFT."""
+    if _PRICES.intersection(role(headings[column]) for column in values):
+        return {}
+    for pattern in _ASSET_AND_FIELD:
+        found = {column: pattern.fullmatch(headings[column]) for column in values}
+        levels = {column: (m["asset"], m["field"]) for column, m in found.items() if m}
+        if len(levels) == len(values):
+            return levels
+    return {}
