@@ -102,7 +102,7 @@ class Report:
             "image/png": base64.b64encode(image.getvalue()).decode(),
         }
         record = {"kind": "figure", "file": file, "key": key, "description": description}
-        _show(shown, record, {"image/png": {"alt": description}})
+        _show(shown, record)
 
     def claim(self, place: str, statement: str, *, measured: str, verdict: str) -> None:
         """Give the verdict on one figure or claim of a paper, for the book's scorecard.

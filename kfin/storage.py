@@ -196,7 +196,7 @@ class _Writer:
 
     def _encode_parts(self, value: Any, where: str) -> list[Any]:
         kind = type(value)
-        if isinstance(value, np.ndarray) and not value.dtype.hasobject:
+        if kind is np.ndarray and not value.dtype.hasobject:
             name = f"arrays/{len(self.arrays)}.npy"
             self.arrays[name] = value
             return ["array", name]
@@ -223,7 +223,7 @@ def _take_apart(value: Any, where: str) -> tuple[Any, ...]:
             return "missing", value is pd.NaT
         case np.generic():
             return "scalar", np.asarray(value)
-        case np.ndarray():
+        case _ if type(value) is np.ndarray:
             return "objects", value.ravel().tolist(), value.shape
         case np.random.Generator():
             return "generator", value.bit_generator.state, value.bit_generator.seed_seq
@@ -247,7 +247,8 @@ def _take_apart(value: Any, where: str) -> tuple[Any, ...]:
         case pd.DatetimeIndex():
             # A calendar with holidays has no name that would rebuild it.
             step = None if isinstance(value.freq, pd.offsets.CustomBusinessDay) else value.freqstr
-            return "dates", value.values, _zone_name(value.tz), step, value.name
+            utc = value if value.tz is None else value.tz_convert(None)
+            return "dates", utc.to_numpy(), _zone_name(value.tz), step, value.name
         case pd.MultiIndex():
             return "multi_index", *(value.get_level_values(i) for i in range(value.nlevels))
         case pd.Index():

@@ -11,8 +11,8 @@ from kfin.report import markdown_text
 from kfin.runner import RunError
 
 _ROLE = re.compile(r"\{glue:text\}`(\w+)(?::([^`]*))?`")
-_HEADING = re.compile(r"^#{1,6} +(.+?) *$", re.MULTILINE)
-_FENCE = re.compile(r"^```.*?^```", re.MULTILINE | re.DOTALL)
+# Fenced code matches too, with an empty group, so that its comments are not taken for headings.
+HEADING = re.compile(r"^```(?s:.*?)^```|^#{1,6} +(.+?) *$", re.MULTILINE)
 
 
 def records(notebook: NotebookNode) -> Iterator[tuple[NotebookNode, str, dict[str, Any]]]:
@@ -20,7 +20,7 @@ def records(notebook: NotebookNode) -> Iterator[tuple[NotebookNode, str, dict[st
     heading = ""
     for cell in notebook.cells:
         if cell.cell_type == "markdown":
-            heading = [heading, *_HEADING.findall(_FENCE.sub("", cell.source))][-1]
+            heading = [heading, *filter(None, HEADING.findall(cell.source))][-1]
         for output in cell.get("outputs", []):
             if record := output.get("metadata", {}).get("kfin"):
                 yield cell, heading, dict(record)

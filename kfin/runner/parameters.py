@@ -5,6 +5,7 @@ number is expected and ``0700`` stays a ticker where text is.
 """
 
 import ast
+import json
 import math
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,7 +18,7 @@ import yaml
 from kfin.runner import RunError
 
 # A profile chooses these for its own data. They do not carry over to other data.
-_CHOSEN_FOR_DATA = ("assets", "start", "end")
+_CHOSEN_FOR_DATA = ("assets", "start", "end", "read_options")
 _TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 
 
@@ -41,11 +42,17 @@ def declared(notebook: Path) -> dict[str, Parameter]:
             line = " ".join(map(str.strip, lines))
             match node:
                 case ast.AnnAssign(ast.Name(name), annotation, ast.expr() as value):
-                    kind = eval(ast.unparse(annotation), {"Literal": Literal})
+                    kind = eval(ast.unparse(annotation).strip("'"), {"Literal": Literal})
                     parameters[name] = Parameter(kind, ast.literal_eval(value), line)
                 case ast.Assign():
                     raise RunError(f"In {notebook.name}, give this parameter a type: {line}")
     return parameters
+
+
+def in_effect(notebook: Path, injected: dict[str, Any]) -> dict[str, Any]:
+    """Every parameter's value in a run, as JSON holds it."""
+    defaults = {name: parameter.default for name, parameter in declared(notebook).items()}
+    return json.loads(json.dumps(defaults | injected))
 
 
 def listing(notebook: Path) -> str:
@@ -99,10 +106,14 @@ def convert(text: Any, kind: Any) -> Any:
         kinds = arguments if fixed else (arguments[:1] or (str,)) * len(items)
         return [convert(item, one) for item, one in zip(items, kinds, strict=True)]
     elif origin is dict:
-        pairs = _read_yaml(text) if isinstance(text, str) else text
-        if isinstance(pairs, dict):
-            keys, values = arguments or (str, str)
+        # With no types to go by, YAML's own apply: `{dayfirst: true, sheet: "2024"}`.
+        read = _read_yaml if arguments else yaml.safe_load
+        pairs = read(text) if isinstance(text, str) else text
+        if isinstance(pairs, dict) and arguments:
+            keys, values = arguments
             return {convert(key, keys): convert(value, values) for key, value in pairs.items()}
+        if isinstance(pairs, dict):
+            return json.loads(json.dumps(pairs, default=str))  # dates stay text
     elif isinstance(text, str):
         if kind is str:
             return text
@@ -141,4 +152,10 @@ def _read_profile(notebook: Path, profile: str) -> dict[str, Any]:
     path = notebook.parent / profile / f"{notebook.stem}.yaml"
     if not path.is_file():
         raise RunError(f"{notebook.name} has no {profile} profile: {path} is missing.")
-    return _read_yaml(path.read_text(encoding="utf-8")) or {}
+    text = path.read_text(encoding="utf-8")
+    texts, typed = _read_yaml(text) or {}, yaml.safe_load(text)
+    # A mapping goes on as text, to be read like one on the command line.
+    return {
+        name: json.dumps(typed[name], default=str) if isinstance(value, dict) else value
+        for name, value in texts.items()
+    }

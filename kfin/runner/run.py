@@ -5,7 +5,6 @@ import platform
 import re
 import shutil
 import sys
-import tempfile
 import time
 from contextlib import suppress
 from importlib import metadata
@@ -17,7 +16,7 @@ import nbformat
 from kfin.runner import RunError
 from kfin.runner.findings import fill_prose, findings
 from kfin.runner.notebooks import execute, find_notebooks, short_name
-from kfin.runner.parameters import choose, declared
+from kfin.runner.parameters import choose, in_effect
 from kfin.storage import atomic_write
 
 RESULTS = "results.json"
@@ -65,14 +64,15 @@ def write_results(results: dict[str, Any], path: Path) -> None:
 
 def _run_one(notebook: Path, profile: str, parameters: dict[str, Any], out: Path) -> str:
     # Work aside, so that a failure leaves the last good outputs as they are.
-    out.mkdir(parents=True, exist_ok=True)
-    aside = Path(tempfile.mkdtemp(prefix=f"unfinished-{short_name(notebook)}-", dir=out))
+    aside = out / f"unfinished-{short_name(notebook)}"
+    shutil.rmtree(aside, ignore_errors=True)
+    aside.mkdir(parents=True)
     start = time.perf_counter()
     executed = execute(notebook, parameters, aside)
     seconds = time.perf_counter() - start
     fill_prose(executed, notebook.name)
     found, timings = findings(executed)
-    used = {name: one.default for name, one in declared(notebook).items()} | parameters
+    used = in_effect(notebook, parameters)
     provenance = {"profile": profile, "parameters": used, "seed": used.get("seed")}
     provenance |= {"data": found["data"], "versions": _versions()}
     executed.metadata.kfin = provenance
