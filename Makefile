@@ -3,7 +3,7 @@ PROFILE ?= default
 OUT ?= runs/$(PROFILE)
 
 # An active conda environment (other than base) is used as it is; otherwise .venv is built.
-ENV := $(if $(filter-out base,$(CONDA_DEFAULT_ENV)),$(CONDA_PREFIX),$(CURDIR)/.venv)
+ENV := $(if $(filter-out base,$(CONDA_DEFAULT_ENV)),$(CONDA_PREFIX),.venv)
 BIN := $(ENV)/bin
 STAMP := $(ENV)/.kfin-installed
 UV := $(or $(shell command -v uv 2>/dev/null),.uv/bin/uv)
@@ -24,8 +24,7 @@ reproduce: $(STAMP) ## Run all notebooks and build the book from them (PROFILE=p
 
 test: lint ## Run ruff, mypy, import-linter, pytest and nbval
 	"$(BIN)/pytest" -q
-	TQDM_DISABLE=1 "$(BIN)/pytest" -q --nbval --nbval-current-env \
-		--nbval-sanitize-with notebooks/nbval.cfg notebooks
+	"$(BIN)/pytest" -q --nbval --nbval-current-env --nbval-sanitize-with notebooks/nbval.cfg notebooks
 
 lint: $(STAMP) ## Run the static checks alone
 	"$(BIN)/ruff" check .
@@ -34,7 +33,7 @@ lint: $(STAMP) ## Run the static checks alone
 	"$(BIN)/lint-imports"
 
 lab: $(STAMP) ## Open the notebooks in JupyterLab
-	PATH="$(BIN):$$PATH" "$(BIN)/jupyter" lab notebooks
+	PATH="$(abspath $(BIN)):$$PATH" "$(BIN)/jupyter" lab notebooks
 
 book: $(STAMP) ## Build the book from the notebooks' stored outputs
 	"$(BIN)/python" book/build.py notebooks
@@ -43,7 +42,7 @@ bench: $(STAMP) ## Measure targets and speed beside the peers (ONLY=name for one
 	"$(BIN)/python" -m benchmarks $(ONLY)
 
 refresh: $(STAMP) ## Renew the notebooks' stored outputs (ONLY=name for one notebook)
-	TQDM_DISABLE=1 "$(BIN)/python" -m kfin.runner.refresh $(ONLY)
+	"$(BIN)/python" -m kfin.runner.refresh $(ONLY)
 
 results: $(STAMP) ## Run the paper profile and renew the book's scorecard and key figures
 	"$(BIN)/kfin" run all --profile paper --out runs/paper

@@ -1,0 +1,30 @@
+# Build with `make book` or `make reproduce`: book/build.py adds the notebooks and generated text.
+title: kfin
+author: The kfin developers
+copyright: "2027"
+only_build_toc_files: true
+
+execute:
+  execute_notebooks: "off"  # papermill has run them
+  stderr_output: remove
+
+parse:
+  myst_enable_extensions: [amsmath, colon_fence, deflist, dollarmath]
+
+sphinx:
+  extra_extensions:
+    - sphinx.ext.autodoc
+    - sphinx.ext.napoleon
+    - sphinx-mathjax-offline
+  config:
+    autodoc_member_order: bysource
+    autodoc_typehints: none
+    autodoc_inherit_docstrings: false
+    default_role: literal
+    html_show_sourcelink: false
+    html_theme_options:
+      navbar_persistent: []  # or the search bar shows twice
+    myst_heading_anchors: 3
+    napoleon_use_ivar: true
+    napoleon_use_rtype: false
+    toc_object_entries_show_parents: hide

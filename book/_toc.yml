@@ -1,0 +1,27 @@
+format: jb-book
+root: index
+parts:
+  - caption: Findings
+    chapters:
+      - file: scorecard
+      - file: differences
+  - caption: Notebooks
+    chapters:
+      - glob: notebooks/*
+  - caption: Using kfin
+    chapters:
+      - file: running
+      - file: own_data
+      - file: own_pricer
+      - file: saving
+  - caption: Reference
+    chapters:
+      - file: datasets
+      - file: model_card
+      - file: benchmarks
+      - file: limits
+      - file: api
+        sections:
+          - glob: api/*
+      - file: development
+      - file: references

@@ -1,0 +1,181 @@
+"""The parts of the book that come from results and source code, never from typing.
+
+A page asks for one with a line such as ``<!-- generated: scorecard -->``.
+"""
+
+import ast
+import importlib
+import inspect
+import json
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import nbformat
+
+import kfin
+from kfin.report import VERDICTS, markdown_text
+from kfin.runner.findings import HEADING
+
+PACKAGE = Path(kfin.__file__).parent
+
+
+def section_label(notebook: str, heading: str) -> str:
+    """The name under which other pages link to a section of a notebook."""
+    return "-".join(["section", *re.findall(r"[a-z0-9]+", f"{notebook} {heading}".lower())])
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    return "\n".join(f"| {' | '.join(row)} |" for row in [header, ["---"] * len(header), *rows])
+
+
+class Generated:
+    """One method per part, for a book whose sources are in `source`."""
+
+    def __init__(self, source: Path) -> None:
+        self.results = source / "results"
+        paper = self.results / "paper.json"
+        self.runs = json.loads(paper.read_bytes())["notebooks"] if paper.exists() else {}
+        self.headings = {
+            path.stem: [
+                heading
+                for cell in nbformat.read(path, as_version=4).cells
+                if cell.cell_type == "markdown"
+                for heading in filter(None, HEADING.findall(cell.source))
+            ]
+            for path in (source / "notebooks").glob("*.ipynb")
+        }
+
+    def verdict_counts(self) -> str:
+        counts = Counter(claim["verdict"] for run in self.runs.values() for claim in run["claims"])
+        if not counts:
+            return "No results have been kept yet: run `make results`."
+        parts = [f"**{counts[verdict]}** {name.lower()}" for verdict, name in VERDICTS.items()]
+        return f"Of {counts.total()} figures and claims: {', '.join(parts)}."
+
+    def scorecard(self) -> str:
+        parts = []
+        for name, run in self.runs.items():
+            rows = [
+                [
+                    f"[{markdown_text(claim['place'])}]({self._link(name, claim['heading'])})",
+                    markdown_text(claim["statement"]),
+                    markdown_text(claim["measured"]),
+                    f"**{VERDICTS[claim['verdict']]}**",
+                ]
+                for claim in run["claims"]
+            ]
+            data = ", ".join(markdown_text(panel["name"]) for panel in run["data"])
+            parts += [
+                f"## {self.headings[name][0]}",
+                f"Measured on {data}, with seed {run['seed']}.",
+                "::::{container} scorecard",
+                table(["Place", "The paper", "Measured", "Verdict"], rows),
+                "::::",
+            ]
+        return "\n\n".join(parts)
+
+    def key_figures(self) -> str:
+        return "\n\n".join(
+            f"### [{self.headings[name][0]}](notebooks/{name}.ipynb)\n\n"
+            f"![{markdown_text(run['key_figure']['description'])}](results/figures/{name}.png)"
+            for name, run in self.runs.items()
+            if run["key_figure"]
+        )
+
+    def benchmarks(self) -> str:
+        paths = sorted(self.results.glob("benchmarks/*.json"))
+        groups = {path.stem: json.loads(path.read_bytes()) for path in paths}
+        if not groups:
+            return "No figures have been kept yet: run `make bench`."
+        targets = [target for group in groups.values() for target in group["targets"]]
+        machines = " and on ".join(dict.fromkeys(group["hardware"] for group in groups.values()))
+        met = sum(target["met"] for target in targets)
+        parts = [f"{met} of {len(targets)} goals are met. Measured on {machines}."]
+        for name, group in groups.items():
+            parts += [f"## {name.replace('_', ' ').capitalize()}", f"`make bench ONLY={name}`"]
+            if group["targets"]:
+                header = ["What", "Measured", "Goal", "Met", "Note"]
+                parts.append(table(header, map(_target_row, group["targets"])))
+            if group["timings"]:
+                header = ["Call", "Size", "Time", "Peak MB", "Fastest peer", "Its time", "Speed-up"]
+                parts.append(table(header, map(_timing_row, group["timings"])))
+        return "\n\n".join(parts)
+
+    def limits(self) -> str:
+        return table(["What", "At most", "Constant"], _limits())
+
+    def _link(self, notebook: str, heading: str) -> str:
+        # Results kept before a heading was reworded still lead to the chapter.
+        known = heading in self.headings[notebook]
+        return f"#{section_label(notebook, heading)}" if known else f"notebooks/{notebook}.ipynb"
+
+
+def _target_row(target: dict[str, Any]) -> list[str]:
+    goal = f"{'≤' if target['relation'] == '<=' else '≥'}\u00a0{target['goal']:g}"
+    met = "yes" if target["met"] else "**no**"
+    what, note = markdown_text(target["what"]), markdown_text(target["note"])
+    return [what, f"{target['measured']:.4g}", goal, met, note]
+
+
+def _timing_row(timing: dict[str, Any]) -> list[str]:
+    seconds, peer_seconds = timing["seconds"], timing["peer_seconds"]
+    own = [markdown_text(timing["call"]), markdown_text(timing["size"]), _duration(seconds)]
+    peer = ["", "", ""]
+    if peer_seconds is not None:
+        speed_up = f"{_three_digits(peer_seconds / seconds)}×"
+        peer = [markdown_text(timing["peer"]), _duration(peer_seconds), speed_up]
+    return [*own, f"{timing['peak_mb']:,.0f}", *peer]
+
+
+def _three_digits(number: float) -> str:
+    return f"{number:.3g}" if number < 999.5 else f"{number:,.0f}"
+
+
+def _duration(seconds: float) -> str:
+    unit, scale = ("s", 1) if seconds >= 1 else ("ms", 1e3) if seconds >= 1e-3 else ("µs", 1e6)
+    return f"{_three_digits(seconds * scale)}\u00a0{unit}"
+
+
+def _limits() -> Iterator[list[str]]:
+    """A row for each ``MAX_`` constant, described by the comment on its line."""
+    for path in sorted(PACKAGE.rglob("*.py")):
+        module = ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts)
+        pattern = r"^(MAX_\w+) *[=:][^#\n]*(?:# *(.*))?$"
+        for name, comment in re.findall(pattern, path.read_text(encoding="utf-8"), re.MULTILINE):
+            what = comment or name.removeprefix("MAX_").replace("_", " ").lower()
+            value = getattr(importlib.import_module(module), name)
+            yield [markdown_text(what[0].upper() + what[1:]), f"{value:,}", f"`{module}.{name}`"]
+
+
+def api_pages() -> dict[str, str]:
+    """A page for the top level and for each subpackage, from the names in its ``__init__.pyi``."""
+    pages = {}
+    for stub in [PACKAGE / "__init__.pyi", *sorted(PACKAGE.glob("*/__init__.pyi"))]:
+        module = importlib.import_module(".".join(stub.parent.relative_to(PACKAGE.parent).parts))
+        entries = [
+            _api_entry(module, alias.name)
+            for node in ast.parse(stub.read_text(encoding="utf-8")).body
+            # The top level's page leaves a subpackage's names to that subpackage's page.
+            if isinstance(node, ast.ImportFrom) and (stub.parent / f"{node.module}.py").exists()
+            for alias in node.names
+        ]
+        directives = "\n\n".join([f".. currentmodule:: {module.__name__}", *entries])
+        pages[module.__name__] = (
+            f"# {module.__name__}\n\n{module.__doc__}\n\n```{{eval-rst}}\n{directives}\n```\n"
+        )
+    return pages
+
+
+def _api_entry(module: Any, name: str) -> str:
+    member = getattr(module, name)
+    if inspect.isclass(member):
+        # scikit-learn adds these to every estimator.
+        added = "set_fit_request, set_predict_request, set_score_request"
+        return f".. autoclass:: {name}\n   :members:\n   :exclude-members: {added}"
+    if callable(member):
+        return f".. autofunction:: {name}"
+    value = tuple(member) if isinstance(member, dict) else member
+    return f".. py:data:: {name}\n   :value: {value!r}"
