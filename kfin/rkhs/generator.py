@@ -1,5 +1,6 @@
 """A continuous law from a sample: latent points, a permutation, and a kernel map between them."""
 
+from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
@@ -17,12 +18,13 @@ from kfin.checks import (
     check_result_size,
     column_labels,
 )
-from kfin.rkhs.kernel_map import KernelMap, energy_matrix
+from kfin.rkhs.kernel_map import KernelMap, check_fitted, energy_matrix, principal_axes, standardise
 from kfin.rkhs.kernels import KERNELS
 from kfin.rkhs.permutations import (
     COSTS,
     check_point_count,
     energy_permutation,
+    leading_transport,
     transport_permutation,
 )
 from kfin.rkhs.restoration import Component, Marginals, Moments, Radius
@@ -48,8 +50,9 @@ class KernelGenerator:
 
     Interpolation averages neighbours, so that formula shrinks the law, the more so the more
     columns there are. The default applies it to whitened principal components, then restores the
-    laws of the radius, of the main component and of each column, and the covariance. Tails go on
-    past the extremes of the data. The whole map is fixed by `fit`, so draws are independent.
+    laws of the radius, of the main component, of each column and of their standardised sum, and
+    the covariance. Tails go on past the extremes of the data. The whole map is fixed by `fit`, so
+    draws are independent.
 
     Parameters
     ----------
@@ -105,13 +108,10 @@ class KernelGenerator:
             raise ValueError(f"latent_dim is {self.latent_dim}; pass at most Y's {width} columns.")
         rng = np.random.default_rng(self.rng)
         self.columns_ = column_labels(Y)
-        varying = np.ptp(data, axis=0) > 0
-        self.mean_ = np.where(varying, data.mean(axis=0), data[0])
-        self.scale_ = np.where(varying, data.std(axis=0), 0.0)
-        standard = (data - self.mean_) / np.where(varying, self.scale_, 1.0)
+        standard, self.mean_, self.scale_ = standardise(data)
         self.steps_: list[Any] = []
-        if self.method == "literal" or not varying.any():
-            self._fit_literal(standard if varying.any() else standard[:2], rng)
+        if self.method == "literal" or not self.scale_.any():
+            self._fit_literal(standard if self.scale_.any() else standard[:2], rng)
         else:
             self._fit_restored(standard, rng)
         return self
@@ -123,8 +123,7 @@ class KernelGenerator:
         if dimension == points.shape[1]:
             order = transport_permutation(self.latent_, points, self.cost, self.kernel)
         else:
-            leading = points @ np.linalg.svd(points, full_matrices=False)[2][:dimension].T
-            start = transport_permutation(self.latent_[:, : leading.shape[1]], leading)
+            start = leading_transport(self.latent_, points)
             energy = energy_matrix(self.latent_, self.kernel)
             order = energy_permutation(energy, points, start, rng)
         self.permutation_ = order
@@ -138,10 +137,7 @@ class KernelGenerator:
 
     def _fit_restored(self, standard: Array, rng: np.random.Generator) -> None:
         count, width = standard.shape
-        variances, axes = np.linalg.eigh(standard.T @ standard / count)
-        kept = np.flatnonzero(variances > 1e-12 * variances[-1])[::-1]
-        variances, axes = variances[kept], axes[:, kept]
-        axes *= np.sign(np.cos(np.arange(width)) @ axes)  # the same signs with any LAPACK
+        variances, axes = principal_axes(standard)
         deviations = np.sqrt(variances)
         white = standard @ (axes / deviations)
         rank = len(variances)
@@ -158,7 +154,8 @@ class KernelGenerator:
             self.map_ = KernelMap(self.latent_, paired / deviations, self.kernel)
         self.permutation_ = rows[self.permutation_]
 
-        draws = self._map(normal_points(_PILOT_DRAWS, self.latent_dim_, rng))
+        pilot = _PILOT_DRAWS * (1 if rank <= _MAPPED_COMPONENTS or width > 500 else 2)
+        draws = self._map(normal_points(pilot, self.latent_dim_, rng))
 
         def restore(step: Any) -> None:
             nonlocal draws
@@ -171,8 +168,9 @@ class KernelGenerator:
         restore(Moments(draws, white))
         restore(Radius(draws, white, variances / (variances + 4 * noise)))
         restore(Moments(draws, white, then=(axes * deviations).T))
-        restore(Marginals(draws, standard))
         restore(Component(draws, standard, axes[:, 0]))
+        restore(Marginals(draws, standard))
+        restore(Component(draws, standard, (self.scale_ > 0) / np.sqrt(np.sum(self.scale_ > 0))))
         self.steps_.append(Moments(draws, standard, ridge=noise if 2 * rank > count else 0.0))
 
     def _map(self, latent: Array) -> Array:
@@ -182,7 +180,7 @@ class KernelGenerator:
         draws[:, :mapped] += self.map_(latent[:, :mapped])
         return draws
 
-    def _generate(self, count: int, latent_rows: Any) -> Any:
+    def _generate(self, count: int, latent_rows: Callable[[int, int], Array]) -> Any:
         """Map `count` rows in blocks that fit in the cache; `latent_rows` gives each block."""
         check_result_size(count, len(self.mean_))
         result = np.empty((count, len(self.mean_)))
@@ -197,19 +195,15 @@ class KernelGenerator:
             return result
         return pd.DataFrame(result, columns=self.columns_, copy=False)
 
-    def _check_fitted(self) -> None:
-        if not hasattr(self, "map_"):
-            raise ValueError("This KernelGenerator has not been fitted; call fit first.")
-
     def transform(self, latent: Any) -> Any:
         """The (n, D) draws that (n, `latent_dim_`) standard normal points map to."""
-        self._check_fitted()
+        check_fitted(self, "map_")
         points = as_matrix(latent, "latent", width=self.latent_dim_)
         return self._generate(len(points), lambda start, stop: points[start:stop])
 
     def sample(self, n: int, rng: Seed = None) -> Any:
         """(n, D) independent draws: a DataFrame if the data was one."""
-        self._check_fitted()
+        check_fitted(self, "map_")
         normal = np.random.default_rng(rng).standard_normal
         return self._generate(
             check_count(n, "n"), lambda start, stop: normal((stop - start, self.latent_dim_))

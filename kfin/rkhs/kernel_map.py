@@ -1,7 +1,7 @@
 """The plain kernel map (2.2), untuned: what encoders and generators are made of."""
 
 import numpy as np
-from scipy.linalg import solve
+from scipy.linalg import cho_factor, cho_solve
 from scipy.spatial.distance import pdist
 
 from kfin.checks import Array
@@ -11,15 +11,38 @@ from kfin.storage import storable
 _JITTER = 1e-10  # makes the inverse a least-squares one where points repeat
 
 
+def check_fitted(model: object, attribute: str) -> None:
+    """Refuse a model that does not yet have the attribute its `fit` sets last."""
+    if not hasattr(model, attribute):
+        raise ValueError(f"This {type(model).__name__} has not been fitted; call fit first.")
+
+
 def typical_distance(points: Array) -> float:
     """The median distance between distinct points, used as a kernel's length scale."""
     distances = pdist(points[:: 1 + len(points) // 256])
     return float(np.median(distances[distances > 0])) if distances.any() else 1.0
 
 
+def standardise(data: Array) -> tuple[Array, Array, Array]:
+    """Columns of mean 0 and variance 1, their means and their scales. A constant has scale 0."""
+    varying = np.ptp(data, axis=0) > 0
+    mean = np.where(varying, data.mean(axis=0), data[0])
+    scale = np.where(varying, data.std(axis=0), 0.0)
+    return (data - mean) / np.where(varying, scale, 1.0), mean, scale
+
+
+def principal_axes(centred: Array) -> tuple[Array, Array]:
+    """The non-zero variances, largest first, and their axes as the columns of a matrix."""
+    variances, axes = np.linalg.eigh(centred.T @ centred / len(centred))
+    kept = np.flatnonzero(variances > 1e-13 * variances[-1])[::-1]
+    axes = axes[:, kept]
+    signs = np.sign(np.cos(np.arange(len(axes))) @ axes)  # the same with any LAPACK
+    return variances[kept], axes * signs
+
+
 def _solve(matrix: Array, values: Array) -> Array:
     jitter = _JITTER * matrix.diagonal().mean()
-    return solve(matrix + jitter * np.eye(len(matrix)), values, assume_a="pos")
+    return cho_solve(cho_factor(matrix + jitter * np.eye(len(matrix))), values)
 
 
 @storable()
@@ -41,18 +64,15 @@ class KernelMap:
         return expand(self.kernel, points / self.length_scale, self.centres, self.coefficients)
 
 
-def energy_matrix(inputs: Array, kernel: str, at: Array | None = None) -> Array:
-    """The A for which ``tr(Y' A Y)`` is the gradient energy (3.4) of the map from `inputs` to Y.
-
-    The squared gradient is summed over the points `at`: the inputs themselves in the paper.
-    """
+def energy_matrix(inputs: Array, kernel: str) -> Array:
+    """The A for which ``tr(Y' A Y)`` is the gradient energy (3.4) of the map from `inputs` to Y."""
     scale = typical_distance(inputs)
-    inputs, at = inputs / scale, (inputs if at is None else at) / scale
+    inputs = inputs / scale
     inverse = _solve(gram(kernel, inputs, inputs), np.eye(len(inputs))) / scale
     energy = np.zeros_like(inverse)
     rows = max(1, 2**22 // inputs.size)
-    for start in range(0, len(at), rows):
-        slopes = gram_gradient(kernel, at[start : start + rows], inputs)
+    for start in range(0, len(inputs), rows):
+        slopes = gram_gradient(kernel, inputs[start : start + rows], inputs)
         operator = slopes.transpose(0, 2, 1).reshape(-1, len(inputs)) @ inverse
         energy += operator.T @ operator
     return energy

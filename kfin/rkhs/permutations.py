@@ -9,7 +9,7 @@ from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 
 from kfin.checks import Array, ConvergenceError, Seed, as_matrix, check_choice, check_limit
-from kfin.rkhs.kernel_map import typical_distance
+from kfin.rkhs.kernel_map import principal_axes, typical_distance
 from kfin.rkhs.kernels import KERNELS, gram
 
 Permutation = NDArray[np.intp]
@@ -19,6 +19,7 @@ COSTS = ("squared", "discrepancy")
 
 _SCIPY_POINTS = 1_000  # up to here SciPy is done long before POT has been imported
 _SIMPLEX_PIVOTS = 100_000_000
+_SWEEPS = 500  # the last sweeps of a long descent gain next to nothing
 
 
 def check_point_count(count: int) -> None:
@@ -60,6 +61,17 @@ def transport_permutation(
     return _assign(cdist(source, target, "sqeuclidean"))
 
 
+def leading_transport(source: Array, target: Array) -> Permutation:
+    """Transport between centred samples of any dimensions, by the leading components they share."""
+    source, target = (side @ principal_axes(side)[1] for side in (source, target))
+    shared = min(source.shape[1], target.shape[1])
+    if not shared:
+        return np.arange(len(source))
+    source, target = source[:, :shared], target[:, :shared]
+    # A component has no sign of its own: take the one that agrees with the given pairs.
+    return transport_permutation(source, target * np.copysign(1, (source * target).sum(axis=0)))
+
+
 def _assign(costs: Array) -> Permutation:
     if len(costs) <= _SCIPY_POINTS:
         return linear_sum_assignment(costs)[1]
@@ -96,8 +108,9 @@ def energy_permutation(
     The sum of squared steps along a path is least when its points are in order:
 
     >>> steps = np.diff(np.eye(4), axis=0)
-    >>> energy_permutation(steps.T @ steps, [[0.0], [2.0], [1.0], [3.0]], rng=0).tolist()
-    [0, 2, 1, 3]
+    >>> points = np.array([[0.0], [2.0], [1.0], [3.0]])
+    >>> np.abs(steps @ points[energy_permutation(steps.T @ steps, points, rng=0)]).ravel()
+    array([1., 1., 1.])
     """
     target = as_matrix(target, "target")
     size = len(target)
@@ -136,8 +149,7 @@ def _swap_while_it_gains(energy: Array, values: Array, order: Permutation) -> No
     pull, diagonal = values @ energy, np.diag(energy).copy()
     rounding = 1e-13 * np.abs(diagonal).max() * (values**2).max()
     change = np.empty(size)
-    swapped = True
-    while swapped:
+    for _ in range(_SWEEPS):
         swapped = False
         for i in range(size):
             change[:] = 0.0
@@ -157,3 +169,5 @@ def _swap_while_it_gains(energy: Array, values: Array, order: Permutation) -> No
                 values[d, i], values[d, partner] = values[d, partner], values[d, i]
             order[i], order[partner] = order[partner], order[i]
             swapped = True
+        if not swapped:
+            break

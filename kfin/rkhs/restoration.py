@@ -92,11 +92,12 @@ class Component:
         return draws + (self.law(component) - component) * self.axis.T
 
 
-def _power(matrix: Array, exponent: float) -> Array:
-    """A power of a covariance matrix, within its range."""
+def _roots(matrix: Array) -> tuple[Array, Array]:
+    """The square root of a covariance matrix, and its inverse within its range."""
     values, vectors = np.linalg.eigh(matrix)
     kept = values > 1e-14 * values[-1]
-    return (vectors[:, kept] * values[kept] ** exponent) @ vectors[:, kept].T
+    deviations, vectors = np.sqrt(values[kept]), vectors[:, kept]
+    return (vectors * deviations) @ vectors.T, (vectors / deviations) @ vectors.T
 
 
 @storable()
@@ -112,8 +113,11 @@ class Moments:
         mean, padding = draws.mean(axis=0), ridge * np.eye(draws.shape[1])
         actual = draws.T @ draws / len(draws) - np.outer(mean, mean)
         wanted = data.T @ data / len(data)
-        root = _power(wanted + padding, 0.5)
-        matrix = root @ _power(root @ (actual + padding) @ root, -0.5) @ root
+        # The rotation between two square roots, unlike the textbook formula, does not square the
+        # condition number, so the spread between near twins survives.
+        (root, _), (actual_root, whitening) = _roots(wanted + padding), _roots(actual + padding)
+        left, _, right = np.linalg.svd(actual_root @ root)
+        matrix = whitening @ left @ right @ root
         variances = np.einsum("ij,ij->j", matrix, actual @ matrix)
         matrix *= np.sqrt(wanted.diagonal() / np.maximum(variances, 1e-300))
         self.matrix = matrix if then is None else matrix @ then

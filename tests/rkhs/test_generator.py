@@ -1,0 +1,117 @@
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.spatial.distance import cdist
+from scipy.stats import kurtosis
+
+from kfin.rkhs.generator import KernelGenerator
+
+
+def market(rows, columns, seed=0):
+    """One factor, and a volatility shared by all columns, so that they crash together."""
+    rng = np.random.default_rng(seed)
+    normal = 0.6 * rng.normal(size=(rows, 1)) + 0.8 * rng.normal(size=(rows, columns))
+    return 0.01 * normal / np.sqrt(rng.chisquare(6, size=(rows, 1)) / 6)
+
+
+def shortfall(returns):
+    totals = np.sort(returns.mean(axis=1))
+    return totals[: len(totals) // 40].mean()
+
+
+@pytest.mark.parametrize(("rows", "columns"), [(240, 1), (240, 3), (1000, 20), (80, 120)])
+def test_draws_keep_the_law_without_copying_the_data(rows, columns):
+    data = market(rows, columns)
+    draws = KernelGenerator(rng=0).fit(data).sample(40_000, rng=1)
+    assert np.allclose(draws.std(axis=0), data.std(axis=0), rtol=0.03)
+    assert np.allclose(np.corrcoef(draws.T), np.corrcoef(data.T), atol=0.05)
+    assert shortfall(draws) == pytest.approx(shortfall(data), rel=0.05)
+    spacing = np.sort(cdist(data, data), axis=1)[:, 1]
+    assert np.median(cdist(draws[:500], data).min(axis=1)) > 0.5 * np.median(spacing)
+    assert draws.mean(axis=1).min() < data.mean(axis=1).min()
+
+
+def test_each_column_keeps_its_own_kurtosis():
+    rng = np.random.default_rng(0)
+    data = np.c_[rng.uniform(size=1000), rng.normal(size=1000), rng.standard_t(4, size=(1000, 4))]
+    draws = KernelGenerator(rng=0).fit(data).sample(100_000, rng=0)
+    assert np.allclose(kurtosis(draws, fisher=False), kurtosis(data, fisher=False), rtol=0.25)
+
+
+def test_columns_crash_together_as_in_the_data():
+    def together(values):
+        return np.mean((values < np.quantile(values, 0.025, axis=0)).sum(axis=1) >= 6)
+
+    data = market(4000, 12)
+    draws = KernelGenerator(rng=0).fit(data).sample(100_000, rng=0)
+    normal = np.random.default_rng(0).multivariate_normal(np.zeros(12), np.cov(data.T), 100_000)
+    assert together(draws) == pytest.approx(together(data), rel=0.25)
+    assert together(draws) > 1.4 * together(normal)
+
+
+def test_the_literal_map_passes_through_the_data_and_shrinks_the_law():
+    data = market(300, 20)
+    literal = KernelGenerator("literal", rng=0).fit(data)
+    assert np.allclose(literal.transform(literal.latent_), data[literal.permutation_], atol=1e-8)
+    assert np.all(literal.sample(5_000, rng=0).std(axis=0) < 0.8 * data.std(axis=0))
+
+
+def test_a_draw_does_not_depend_on_how_many_are_drawn():
+    generator = KernelGenerator(rng=0).fit(market(100, 3))
+    assert np.allclose(generator.sample(1, rng=5), generator.sample(50_000, rng=5)[:1])
+
+
+def test_twins_sums_and_constants_stay_what_they_are():
+    a, b, c = market(300, 3).T
+    data = np.c_[a, a, b, a + b, np.full(300, 0.1), a + 1e-5 * c]
+    draws = KernelGenerator(rng=0).fit(np.vstack([data, data[:50]])).sample(20_000, rng=0)
+    assert np.allclose(draws[:, 0], draws[:, 1], atol=1e-8)
+    assert np.allclose(draws[:, 0] + draws[:, 2], draws[:, 3], atol=1e-8)
+    assert np.all(draws[:, 4] == 0.1)
+    assert np.std(draws[:, 5] - draws[:, 0]) == pytest.approx(1e-5 * c.std(), rel=0.1)
+
+
+def test_units_do_not_matter():
+    data, units = market(200, 3), np.array([1e-9, 1.0, 1e12])
+    plain, scaled = (KernelGenerator(rng=0).fit(Y).sample(99, rng=0) for Y in (data, data * units))
+    assert np.allclose(scaled / units, plain, atol=1e-8)
+
+
+@pytest.mark.parametrize("method", ["restored", "literal"])
+@pytest.mark.parametrize("data", [np.ones((5, 2)), np.eye(2), np.eye(3), [[0.0]] * 9 + [[1.0]]])
+def test_degenerate_samples_fit(data, method):
+    draws = KernelGenerator(method, rng=0).fit(data).sample(5_000, rng=0)
+    assert np.allclose(draws.mean(axis=0), np.mean(data, axis=0), atol=0.1)
+
+
+def test_one_latent_dimension_follows_a_curve():
+    angle = np.random.default_rng(0).uniform(0, 5, 300)
+    helix = np.c_[np.cos(angle), np.sin(angle), angle]
+    generator = KernelGenerator(latent_dim=1, rng=0).fit(helix)
+    draws = generator.sample(2_000, rng=0)
+    assert generator.latent_.shape == (300, 1)
+    assert np.median(np.abs(np.hypot(draws[:, 0], draws[:, 1]) - 1)) < 0.03
+    assert np.allclose(draws.std(axis=0), helix.std(axis=0), rtol=0.05)
+
+
+def test_labels_come_out():
+    data = pd.DataFrame(market(50, 2), columns=["b", "a"])
+    generator = KernelGenerator(cost="discrepancy", rng=0).fit(data)
+    assert list(generator.sample(3, rng=0).columns) == ["b", "a"]
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: KernelGenerator().fit([[1.0], [np.nan]]), "Y holds nan"),
+        (lambda: KernelGenerator().fit(np.arange(5.0)), "Y has shape"),
+        (lambda: KernelGenerator().fit(np.zeros((2, 5001))), "limit of 5,000"),
+        (lambda: KernelGenerator("literal").fit(market(10_001, 1)), "limit of 10,000"),
+        (lambda: KernelGenerator(latent_dim=3).fit(np.eye(2)), "latent_dim is 3"),
+        (lambda: KernelGenerator().sample(1), "call fit"),
+        (lambda: KernelGenerator().fit(np.eye(2)).sample(10**10), "in batches"),
+    ],
+)
+def test_bad_input_is_named(call, message):
+    with pytest.raises(ValueError, match=message):
+        call()
