@@ -8,5 +8,17 @@ from .facts import compare_facts as compare_facts
 from .facts import stylised_facts as stylised_facts
 from .features import summary_features as summary_features
 from .generator import CorrelationGenerator as CorrelationGenerator
+from .geometry import fisher_rao_distance as fisher_rao_distance
+from .geometry import geodesic as geodesic
+from .geometry import hilbert_distance as hilbert_distance
+from .means import correlation_mean as correlation_mean
+from .means import mean_residual as mean_residual
+from .nearest import nearest_correlation as nearest_correlation
 from .ordering import order_hierarchically as order_hierarchically
+from .samplers import sample_onion as sample_onion
+from .samplers import sample_vine as sample_vine
+from .samplers import sample_with_spectrum as sample_with_spectrum
 from .scores import Scorer as Scorer
+from .spdnet import SPDNet as SPDNet
+from .study import AllocationStudy as AllocationStudy
+from .study import allocation_study as allocation_study

@@ -10,12 +10,12 @@ from kfin.checks import Array, as_finite, column_labels, match_columns
 TOLERANCE = 1e-6  # lets through matrices that were stored in single precision
 
 
-def as_symmetric(values: Any, name: str) -> Array:
+def as_symmetric(values: Any, name: str, labels: list[Any] | None = None) -> Array:
     """One finite symmetric (d, d) matrix or an (n, d, d) stack. Labels are matched by name."""
-    labels = asset_labels(values)
+    labels = labels or asset_labels(values)
     if isinstance(values, pd.DataFrame):
         values = _aligned(values, labels, name)
-    elif labels is not None:
+    elif asset_labels(values) is not None:
         values = [_aligned(matrix, labels, name) for matrix in values]
     matrices = as_finite(values, name)
     if matrices.ndim not in (2, 3) or matrices.shape[-1] != matrices.shape[-2] or not matrices.size:

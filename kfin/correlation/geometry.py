@@ -1,0 +1,69 @@
+"""Distances and geodesics between positive definite matrices."""
+
+from typing import Any
+
+import numpy as np
+from scipy.linalg.lapack import dtrtri
+
+from kfin.checks import Array, as_finite
+from kfin.correlation.matrices import as_symmetric, asset_labels, cholesky, labelled
+
+
+def fisher_rao_distance(A: Any, B: Any) -> Any:
+    """sqrt(sum(log(l)^2)) over the eigenvalues l of inv(A) B: the affine-invariant distance.
+
+    Either argument may be an (n, d, d) stack. Between Gaussian laws, the Fisher-Rao length is this
+    over sqrt(2).
+
+    Examples
+    --------
+    >>> print(fisher_rao_distance([[1, -0.75], [-0.75, 1]], [[1, 0.75], [0.75, 1]]).round(4))
+    2.7519
+    """
+    return np.linalg.norm(_log_eigenvalues(A, B), axis=-1)
+
+
+def hilbert_distance(A: Any, B: Any) -> Any:
+    """log(max(l) / min(l)) over the eigenvalues l of inv(A) B. Either may be a stack.
+
+    For correlation matrices, this is the log cross-ratio of A, B and the two points where the line
+    through them leaves the elliptope.
+    """
+    return np.ptp(_log_eigenvalues(A, B), axis=-1)
+
+
+def geodesic(A: Any, B: Any, t: Any) -> Any:
+    """A^(1/2) (A^(-1/2) B A^(-1/2))^t A^(1/2): the Fisher-Rao path from A (t = 0) to B (t = 1).
+
+    Gives a (d, d) matrix for one `t` and a stack for several. Between two correlation matrices its
+    diagonal falls below 1.
+    """
+    start, end = _factors(A, B)
+    times = as_finite(t, "t")
+    if start.ndim > 2 or end.ndim > 2 or times.ndim > 1:
+        raise ValueError("A and B must be single matrices, and t a number or a list of numbers.")
+    vectors, roots, _ = np.linalg.svd(inverse_factor(start) @ end)
+    halves = start @ vectors * roots ** times[..., None, None]
+    return labelled(halves @ halves.mT, asset_labels([A, B]))
+
+
+def inverse_factor(factor: Array) -> Array:
+    """The inverse of one lower Cholesky factor, or of each in a stack."""
+    if factor.ndim == 3:
+        return np.stack([inverse_factor(one) for one in factor])
+    return dtrtri(factor, lower=True)[0]
+
+
+def _factors(A: Any, B: Any) -> tuple[Array, Array]:
+    first, second = as_symmetric(A, "A"), as_symmetric(B, "B", asset_labels(A))
+    if first.shape[-1] != second.shape[-1] or (
+        first.ndim == second.ndim and len(first) != len(second)
+    ):
+        raise ValueError(f"A has shape {first.shape} and B {second.shape}; pass matching sizes.")
+    return cholesky(first, "A"), cholesky(second, "B")
+
+
+def _log_eigenvalues(A: Any, B: Any) -> Array:
+    # Singular values of the factors keep twice the digits when a matrix is nearly singular.
+    first, second = sorted(_factors(A, B), key=np.ndim)  # both distances are symmetric
+    return 2 * np.log(np.linalg.svdvals(inverse_factor(first) @ second))

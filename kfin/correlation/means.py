@@ -1,0 +1,147 @@
+"""The paper's five means of correlation matrices."""
+
+from typing import Any
+
+import numpy as np
+from scipy.linalg import cho_factor, cho_solve
+
+from kfin.checks import Array, ConvergenceError, check_choice
+from kfin.correlation.geometry import inverse_factor
+from kfin.correlation.matrices import (
+    as_correlations,
+    as_symmetric,
+    asset_labels,
+    cholesky,
+    labelled,
+    to_correlation,
+)
+
+MEANS = ("euclidean", "riemannian", "normalized", "frechet", "projected")
+TOLERANCE = 1e-8  # on the norm of the Riemannian gradient
+_MAX_STEPS = 200
+
+
+def correlation_mean(matrices: Any, method: str = "frechet") -> Any:
+    """The mean of (n, d, d) correlation matrices; d(., .) is `fisher_rao_distance`.
+
+    Parameters
+    ----------
+    matrices : (n, d, d) array, or a list of DataFrames
+    method : str
+        - ``"euclidean"`` (M1): the average of the entries.
+        - ``"riemannian"`` (M2): the covariance S that minimises the sum of d(S, C_i)^2.
+        - ``"normalized"`` (M3): M2, rescaled to a unit diagonal.
+        - ``"frechet"`` (M4): the correlation matrix that minimises the sum of d(C, C_i)^2.
+        - ``"projected"`` (M5): the correlation matrix that minimises d(C, M2).
+
+    Notes
+    -----
+    Newton's method runs until `mean_residual` is under 1e-8. The elliptope is not geodesically
+    convex, so M4 and M5 are the minima reached from M3; matrices far apart can have others.
+
+    Examples
+    --------
+    >>> pair = [[[1, -0.2], [-0.2, 1]], [[1, 0.9], [0.9, 1]]]
+    >>> [round(float(correlation_mean(pair, m)[0, 1]), 4) for m in ("normalized", "frechet")]
+    [0.5613, 0.631]
+    """
+    check_choice(method, "method", MEANS)
+    stack = as_correlations(matrices, "matrices", 1)
+    mean = stack.mean(axis=0)
+    if method != "euclidean":
+        factors = cholesky(stack, "matrices")
+        mean = _minimise(mean, factors, unit_diagonal=False)
+        if method == "normalized":
+            mean = to_correlation(mean)
+        elif method != "riemannian":
+            factors = factors if method == "frechet" else np.linalg.cholesky(mean)[None]
+            mean = _minimise(_nudged(to_correlation(mean)), factors, unit_diagonal=True)
+    return labelled(mean, asset_labels(matrices))
+
+
+def mean_residual(mean: Any, matrices: Any, unit_diagonal: bool = True) -> float:
+    """The norm of the gradient of half the mean squared distance from `mean` to `matrices`.
+
+    With `unit_diagonal`, only the part along the elliptope counts: 0 at M4. Without, 0 at M2.
+    """
+    centre = as_symmetric(mean, "mean", asset_labels(matrices))
+    factors = cholesky(as_symmetric(matrices, "matrices"), "matrices")
+    if centre.shape != factors.shape[-2:]:
+        raise ValueError(f"mean has shape {centre.shape}; pass {factors.shape[-2:]}, as matrices.")
+    view = _View(centre, factors.reshape(-1, *centre.shape), unit_diagonal)
+    return float(np.linalg.norm(view.descent))
+
+
+class _View:
+    """The problem seen from a point C = L L', in the coordinates S of L exp(S) L'.
+
+    There the metric is Euclidean, and the normals to the elliptope are L' diag(x) L.
+    """
+
+    def __init__(self, point: Array, factors: Array, unit_diagonal: bool) -> None:
+        self.point, self.factor = point, cholesky(point, "mean")
+        self.vectors, roots, _ = np.linalg.svd(inverse_factor(self.factor) @ factors)
+        self.logs = 2 * np.log(roots)
+        self.cost = (self.logs**2).sum(axis=1).mean() / 2
+        self.normals = cho_factor(point**2) if unit_diagonal else None
+        pull = (self.vectors * self.logs[:, None] @ self.vectors.mT).mean(axis=0)
+        self.descent = self.tangent(pull)
+        self.pressure = pull - self.descent
+
+    def tangent(self, direction: Array) -> Array:
+        direction = (direction + direction.T) / 2
+        if self.normals is None:
+            return direction
+        drift = np.einsum("ij,ij->i", self.factor @ direction, self.factor)
+        return direction - self.factor.T * cho_solve(self.normals, drift) @ self.factor
+
+    def newton_step(self) -> Array:
+        """Conjugate gradients on the Lagrangian's Hessian, cut short where it bends downwards."""
+        gaps = np.maximum(np.abs(self.logs[:, None] - self.logs[..., None]) / 2, 1e-9)
+        stiffness, vectors = gaps / np.tanh(gaps), self.vectors
+        step, left, direction = np.zeros_like(self.descent), self.descent, self.descent
+        size = np.vdot(left, left)
+        enough = max(size * min(0.01, size), TOLERANCE**2 / 10)
+        for _ in range(100):
+            bent = vectors @ (stiffness * (vectors.mT @ direction @ vectors)) @ vectors.mT
+            bent = self.tangent(bent.mean(axis=0) + self.pressure @ direction)
+            curvature = np.vdot(direction, bent)
+            if curvature <= 0:
+                return step + direction / np.linalg.norm(direction)
+            step, left = step + size / curvature * direction, left - size / curvature * bent
+            size, previous = np.vdot(left, left), size
+            if size <= enough:
+                break
+            direction = left + size / previous * direction
+        return step
+
+
+def _nudged(start: Array) -> Array:
+    """A start off any line of symmetry: between correlations of +-0.95, 0 is a maximum of M4."""
+    tilt = np.linalg.cholesky(start) @ np.cos(np.arange(len(start)))
+    return to_correlation(start + 1e-4 / len(start) * np.outer(tilt, tilt))
+
+
+def _minimise(start: Array, factors: Array, unit_diagonal: bool) -> Array:
+    view = _View(start, factors, unit_diagonal)
+    for _ in range(_MAX_STEPS):
+        residual = float(np.linalg.norm(view.descent))
+        if residual <= TOLERANCE:
+            return view.point
+        rates, axes = np.linalg.eigh(view.newton_step())
+        rates /= max(1, np.abs(rates).max() / 3)
+        for _ in range(30):
+            half = view.factor @ axes * np.exp(rates / 2)
+            point = to_correlation(half @ half.T) if unit_diagonal else half @ half.T
+            trial = _View(point, factors, unit_diagonal)
+            # Near the minimum the cost's fall is lost in rounding, and the gradient's is not.
+            closing = residual < 1e-3 and np.linalg.norm(trial.descent) < residual / 2
+            if closing or trial.cost < view.cost:
+                break
+            rates /= 2
+        else:
+            break
+        view = trial
+    raise ConvergenceError(
+        "correlation_mean", residual, "Lift tiny eigenvalues: nearest_correlation(floor=1e-4)."
+    )

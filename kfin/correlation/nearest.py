@@ -1,0 +1,108 @@
+"""The nearest correlation matrix, by Newton's method on the dual problem (Qi and Sun, 2006)."""
+
+from typing import Any
+
+import numpy as np
+from scipy.linalg.lapack import dpotrf
+from scipy.sparse.linalg import LinearOperator, cg
+
+from kfin.checks import Array, ConvergenceError, check_number
+from kfin.correlation.matrices import (
+    as_symmetric,
+    asset_labels,
+    diagonals,
+    labelled,
+    to_correlation,
+)
+from kfin.parallel import progress
+
+_TOLERANCE = 1e-9  # on the diagonal, before it is set to exactly 1
+_MAX_STEPS = 300
+
+
+def nearest_correlation(A: Any, floor: float = 1e-8) -> Any:
+    """The correlation matrix C that minimises ||C - A|| (Frobenius), with eigenvalues >= `floor`.
+
+    Parameters
+    ----------
+    A : (d, d) array or DataFrame, or (n, d, d) array
+        Symmetric. A valid correlation matrix comes back unchanged. A covariance matrix is not
+        rescaled: divide it by its volatilities first.
+    floor : float
+        The default lets Cholesky succeed. Raise it (say to 0.01) if the result will be inverted.
+
+    Examples
+    --------
+    >>> nearest_correlation([[1, 1, 0], [1, 1, 1], [0, 1, 1]]).round(4)
+    array([[1.    , 0.7607, 0.1573],
+           [0.7607, 1.    , 0.7607],
+           [0.1573, 0.7607, 1.    ]])
+    """
+    matrices, floor = as_symmetric(A, "A"), check_number(floor, "floor", 0, 0.999)
+    if matrices.ndim == 2:
+        return labelled(_repair(matrices, floor), asset_labels(A))
+    return np.stack([_repair(matrix, floor) for matrix in progress(matrices, "Projecting")])
+
+
+def _repair(matrix: Array, floor: float) -> Array:
+    # C = floor I + (1 - floor) Y turns the floor into the plain problem for Y.
+    target = matrix / (1 - floor)
+    diagonals(target)[:] = 1
+    repaired = matrix.copy() if dpotrf(target)[1] == 0 else (1 - floor) * _project(target)
+    diagonals(repaired)[:] = 1
+    return repaired
+
+
+def _project(target: Array) -> Array:
+    """Find the shift y for which the positive part of target + diag(y) has a unit diagonal."""
+
+    def dual(shift: Array) -> tuple[float, Array, Array, Array]:
+        values, vectors = np.linalg.eigh(target + np.diag(shift))
+        kept = np.maximum(values, 0)
+        return kept @ kept / 2 - shift.sum(), vectors**2 @ kept - 1, values, vectors
+
+    shift = np.zeros(len(target))
+    objective, gradient, values, vectors = dual(shift)
+    tolerance = max(_TOLERANCE, 1e-14 * values[-1])
+    for _ in range(_MAX_STEPS):
+        residual = float(np.abs(gradient).max())
+        if residual <= tolerance:
+            return to_correlation(vectors * np.maximum(values, 0) @ vectors.T)
+        step = _newton_step(values, vectors, gradient, residual)
+        # Close to the solution the objective's fall is lost in its rounding.
+        allowed = objective + 1e-13 * (abs(objective) + np.abs(shift).sum())
+        for _ in range(40):
+            trial = dual(shift + step)
+            if trial[0] <= allowed + 1e-4 * gradient @ step:
+                break
+            step /= 2
+        shift += step
+        objective, gradient, values, vectors = trial
+    raise ConvergenceError("nearest_correlation", residual, "Scale A's entries to about [-1, 1].")
+
+
+def _newton_step(values: Array, vectors: Array, gradient: Array, residual: float) -> Array:
+    """Solve with the derivative of the positive part's diagonal, never forming it.
+
+    A product costs d^2 times the number of negative or of positive eigenvalues, whichever is less.
+    """
+    size, few = len(values), values <= 0
+    offset, sign = 1.0, -1.0  # the positive part is the matrix less its negative part
+    if 2 * few.sum() > size:
+        few, offset, sign = ~few, 0.0, 1.0
+    weights = np.full((size, few.sum()), sign)
+    weights[~few] *= 2 * values[few] / (values[few] - values[~few, None])
+    offset += 1e-8 * min(residual, 1.0)  # keeps the system definite
+    part = vectors[:, few]
+
+    def product(shift: Array) -> Array:
+        mixed = vectors @ (weights * (vectors.T @ (shift[:, None] * part)))
+        return offset * shift + np.einsum("ij,ij->i", mixed, part)
+
+    scales = np.maximum(offset + np.einsum("ij,ij->i", vectors**2 @ weights, part**2), 1e-8)
+    system = LinearOperator((size, size), product, dtype=float)
+    preconditioner = LinearOperator((size, size), lambda shift: shift / scales, dtype=float)
+    accuracy = min(0.03, residual)
+    return cg(
+        system, -gradient, rtol=accuracy, atol=_TOLERANCE / 10, maxiter=200, M=preconditioner
+    )[0]

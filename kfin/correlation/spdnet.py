@@ -1,0 +1,111 @@
+"""SPDNet with Riemannian batch normalisation: the paper's judge of generated matrices."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from numpy.typing import NDArray
+from torch import nn
+
+from kfin.checks import ConvergenceError, Seed, check_count
+from kfin.correlation.matrices import as_correlations
+from kfin.correlation.ordering import order_hierarchically
+from kfin.correlation.weights import export_weights, import_weights, seeded
+from kfin.parallel import progress
+from kfin.storage import storable
+
+_BATCH, _RATE = 32, 0.02
+_LAYER_SIZES = (24, 12)
+
+
+@storable()
+class SPDNet:
+    """Classify correlation matrices with layers that keep them positive definite.
+
+    Two blocks of BiMap (W' C W), Riemannian batch normalisation and an eigenvalue floor lead to a
+    matrix logarithm and a linear layer. Inputs are put in hierarchical order first, so that the
+    order of the assets gives no class away.
+
+    Parameters
+    ----------
+    steps : int
+        Batches of 32 matrices to train on.
+    """
+
+    def __init__(self, steps: int = 600, rng: Seed = None) -> None:
+        self.steps, self.rng = check_count(steps, "steps"), rng
+
+    def fit(self, matrices: Any, classes: Any) -> "SPDNet":
+        """Learn the class of each of the (n, d, d) matrices."""
+        inputs, rng = _inputs(matrices), np.random.default_rng(self.rng)
+        codes, names = pd.factorize(_classes(classes, len(inputs)))
+        if len(names) < 2:
+            raise ValueError(f"classes holds only {names.tolist()}; pass two or more.")
+        network = _network(inputs.shape[-1], len(names), int(rng.integers(2**63)))
+        optimiser = torch.optim.Adam(network.parameters(), _RATE)
+        schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, self.steps)
+        for _ in progress(range(self.steps), "SPDNet"):
+            rows = rng.integers(len(inputs), size=_BATCH)
+            loss = nn.functional.cross_entropy(network(inputs[rows]), torch.tensor(codes[rows]))
+            if not loss.isfinite():
+                raise ConvergenceError("SPDNet", loss.item(), "Repair singular matrices first.")
+            optimiser.zero_grad()
+            loss.backward()
+            optimiser.step()
+            schedule.step()
+        self.size_, self.classes_, self.weights_ = (
+            inputs.shape[-1],
+            names.tolist(),
+            export_weights(network),
+        )
+        return self
+
+    def predict(self, matrices: Any) -> NDArray[Any]:
+        """The likeliest class of each matrix."""
+        if not hasattr(self, "weights_"):
+            raise ValueError("This SPDNet is not fitted; call fit first.")
+        inputs = _inputs(matrices)
+        if inputs.shape[-1] != self.size_:
+            raise ValueError(
+                f"matrices has {inputs.shape[-1]} assets; pass {self.size_}, as in fit."
+            )
+        network = _network(self.size_, len(self.classes_), 0).eval()
+        import_weights(network, self.weights_)
+        with torch.no_grad():
+            return np.array(self.classes_)[network(inputs).argmax(dim=1).numpy()]
+
+    def confusion(self, matrices: Any, classes: Any) -> pd.DataFrame:
+        """The share of each true class (rows) that is given each class (columns)."""
+        predicted = self.predict(matrices)
+        truth = _classes(classes, len(predicted))
+        table = pd.crosstab(
+            truth, predicted, rownames=["true"], colnames=["predicted"], normalize="index"
+        )
+        return table.reindex(index=pd.unique(truth), columns=self.classes_, fill_value=0.0)
+
+
+def _inputs(matrices: Any) -> torch.Tensor:
+    return torch.from_numpy(order_hierarchically(as_correlations(matrices, "matrices")))
+
+
+def _classes(classes: Any, count: int) -> NDArray[Any]:
+    labels = np.asarray(classes)
+    if labels.shape != (count,) or pd.isna(labels).any():
+        raise ValueError(
+            f"classes has shape {labels.shape}; name one for each of {count} matrices."
+        )
+    return labels
+
+
+def _network(size: int, n_classes: int, seed: int) -> nn.Module:
+    from spd_learn.modules import BiMap, LogEig, ReEig, SPDBatchNormMean
+
+    layers: list[nn.Module] = []
+    with seeded(seed):
+        for limit in _LAYER_SIZES:
+            smaller = min(size, limit)
+            layers += [BiMap(size, smaller), SPDBatchNormMean(smaller), ReEig(1e-4)]
+            size = smaller
+        head = nn.Linear(size * (size + 1) // 2, n_classes)
+    return nn.Sequential(nn.Unflatten(0, (-1, 1)), *layers, LogEig(), nn.Flatten(), head).double()

@@ -1,0 +1,147 @@
+"""Which risk-based portfolio is safest in which regime: a Monte Carlo study."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from scipy.special import stdtrit
+
+from kfin.checks import Array, Seed, check_count
+from kfin.correlation.corpus import REGIMES, as_regimes
+from kfin.correlation.matrices import as_correlations, cholesky, to_correlation
+from kfin.correlation.ordering import leaf_order
+from kfin.parallel import map_jobs
+from kfin.results import ShownAsTable
+
+LONG_ONLY = ("hierarchical risk parity", "inverse variance", "equal weight")
+ALLOCATIONS = (*LONG_ONLY, "minimum variance")
+MEDIAN_VOLATILITY, VOLATILITY_SPREAD = 0.25, 0.3  # annual, and the deviation of its logarithm
+_TRIALS_PER_JOB = 50
+
+
+@dataclass(frozen=True, repr=False)
+class AllocationStudy(ShownAsTable):
+    """Annual volatility of each allocation (columns) in each trial (rows, indexed by regime).
+
+    `risk` is out of sample; `promised` is what the estimated covariance said it would be.
+    """
+
+    risk: pd.DataFrame
+    promised: pd.DataFrame
+
+    def summary(self) -> pd.DataFrame:
+        """Mean risk with its 95% interval, its ratio to the promise, and the share of trials won."""
+        tables = {}
+        for regime, risk in self._by_regime().items():
+            mean, margin = risk.mean(), _margin(risk)
+            tables[regime] = pd.DataFrame(
+                {
+                    "volatility": mean,
+                    "low": mean - margin,
+                    "high": mean + margin,
+                    "over promised": mean / self.promised.loc[[regime]].mean(),
+                    "wins": risk.eq(risk.min(axis=1), axis=0).mean(),
+                }
+            )
+        return pd.concat(tables, names=["regime", "allocation"])
+
+    def winners(self, long_only: bool = False) -> pd.DataFrame:
+        """The safest allocation per regime, and its paired lead over the next with a 95% interval."""
+        rows = {}
+        for regime, risk in self._by_regime().items():
+            best, second = (
+                risk[list(LONG_ONLY if long_only else ALLOCATIONS)].mean().nsmallest(2).index
+            )
+            leads = risk[second] - risk[best]
+            lead, margin = leads.mean(), _margin(leads)
+            rows[regime] = [best, second, lead, lead - margin, lead + margin]
+        columns = ["winner", "runner-up", "lead", "low", "high"]
+        return pd.DataFrame.from_dict(rows, orient="index", columns=columns).rename_axis("regime")
+
+    def _by_regime(self) -> dict[str, pd.DataFrame]:
+        return {
+            name: self.risk.loc[[name]] for name in (*REGIMES, "all") if name in self.risk.index
+        }
+
+
+def allocation_study(
+    matrices: Any, regimes: Any = None, window: int = 252, n_jobs: int | None = 1, rng: Seed = None
+) -> AllocationStudy:
+    """One trial per matrix: simulate returns, estimate their covariance, allocate, measure risk.
+
+    Volatilities are log-normal around 25% a year, and returns Gaussian. Risk out of sample is
+    sqrt(w' S w) under the true covariance S, which is what an endless test period would measure.
+    Minimum variance may sell short; the other three allocations are long only.
+
+    Parameters
+    ----------
+    matrices : (n, d, d) array
+    regimes : (n,) array of str, optional
+    window : int
+        Simulated days from which the covariance is estimated; more than d.
+
+    Examples
+    --------
+    >>> from kfin.correlation import sample_onion
+    >>> allocation_study(sample_onion(20, 5, rng=0), rng=0).winners().winner.tolist()
+    ['minimum variance']
+    """
+    stack = as_correlations(matrices, "matrices")
+    labels = ["all"] * len(stack) if regimes is None else as_regimes(regimes, len(stack))
+    trials = partial(_trials, window=check_count(window, "window", stack.shape[-1] + 1))
+    starts = range(0, len(stack), _TRIALS_PER_JOB)
+    seeds = np.random.default_rng(rng).integers(2**63, size=len(starts))
+    jobs = [
+        (stack[at : at + _TRIALS_PER_JOB], seed) for at, seed in zip(starts, seeds, strict=True)
+    ]
+    results = np.concatenate(map_jobs(trials, jobs, n_jobs, "Trials"))
+    index = pd.Index(labels, name="regime")
+    return AllocationStudy(*(pd.DataFrame(results[:, k], index, list(ALLOCATIONS)) for k in (0, 1)))
+
+
+def hierarchical_risk_parity(covariance: Array, order: NDArray[np.int64]) -> Array:
+    """Halve the ordered assets again and again; each half's weight is inverse to its variance."""
+    precisions = 1 / np.diag(covariance)[order]
+    # Running sums give the variance of any run of assets, held by inverse variance, at once.
+    scaled = covariance[order][:, order] * np.outer(precisions, precisions)
+    sums, totals = np.zeros((len(order) + 1,) * 2), np.append(0, precisions.cumsum())
+    sums[1:, 1:] = scaled.cumsum(axis=0).cumsum(axis=1)
+
+    def variance(start: int, stop: int) -> float:
+        block = sums[stop, stop] - 2 * sums[start, stop] + sums[start, start]
+        return block / (totals[stop] - totals[start]) ** 2
+
+    weights, runs = np.empty(len(order)), [(0, len(order), 1.0)]
+    while runs:
+        start, stop, budget = runs.pop()
+        if stop - start == 1:
+            weights[order[start]] = budget
+            continue
+        middle = (start + stop) // 2
+        left, right = variance(start, middle), variance(middle, stop)
+        share = right / (left + right)
+        runs += [(start, middle, budget * share), (middle, stop, budget * (1 - share))]
+    return weights
+
+
+def _trials(job: tuple[Array, int], window: int) -> Array:
+    matrices, rng = job[0], np.random.default_rng(job[1])
+    ones, results = np.ones(matrices.shape[-1]), []
+    for matrix in matrices:
+        volatilities = MEDIAN_VOLATILITY * rng.lognormal(0, VOLATILITY_SPREAD, len(ones))
+        factor = volatilities[:, None] * cholesky(matrix, "matrices")
+        estimate = np.cov(factor @ rng.standard_normal((len(ones), window)))
+        parity = hierarchical_risk_parity(estimate, leaf_order(to_correlation(estimate)))
+        weights = np.stack([parity, 1 / np.diag(estimate), ones, np.linalg.solve(estimate, ones)])
+        weights /= weights.sum(axis=1, keepdims=True)
+        promised = np.sqrt(np.abs(np.einsum("ij,ij->i", weights @ estimate, weights)))
+        results.append([np.linalg.norm(weights @ factor, axis=1), promised])
+    return np.array(results)
+
+
+def _margin(trials: Any) -> Any:
+    """Half the width of a 95% interval for the mean."""
+    return stdtrit(len(trials) - 1, 0.975) * trials.sem()
