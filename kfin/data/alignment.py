@@ -30,7 +30,7 @@ def align(
         return prices, notes
 
     priced = prices.notna().to_numpy()
-    weekday = prices.index.dayofweek.to_numpy() < 5
+    weekday = prices.index.day_of_week.to_numpy() < 5
     listed = _between_first_and_last(priced)
     trading = 2 * priced.sum(axis=1) > listed.sum(axis=1)
     kept = priced.any(axis=0)

@@ -8,7 +8,7 @@ import zipfile
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import islice
+from itertools import islice, zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -122,7 +122,7 @@ def _workbook_cells(path: Path, sheet: str | None) -> Cells:
         tables = [
             name
             for name, rows in sheets.items()
-            if rows.head(HEAD_ROWS).map(lambda cell: cell[:1].isdigit()).any(axis=1).sum() > 1
+            if rows.head(HEAD_ROWS).map(lambda cell: str(cell)[:1].isdigit()).any(axis=1).sum() > 1
         ]
         if len(tables) > 1:
             remedy = settled_by("sheet", *tables[:5])
@@ -180,10 +180,8 @@ def _text_cells(path: Path, encoding: str) -> Cells:
     )
     lines = np.arange(1, len(table) + len(ragged) + 1)
     if ragged:
-        rest = pd.DataFrame(ragged.values(), dtype=object)
-        extra = pa.table(
-            [pa.array(column, pa.string()) for _, column in rest.items()], _numbered(rest.shape[1])
-        )
+        rest = [pa.array(column, pa.string()) for column in zip_longest(*ragged.values())]
+        extra = pa.table(rest, _numbered(len(rest)))
         order = np.argsort(np.isin(lines, list(ragged)), kind="stable").argsort()
         table = pa.concat_tables([table, extra], promote_options="default").take(order)
     return Cells(path.name, table, lines, separator=separator)

@@ -38,7 +38,7 @@ def parse_dates(
     elif text.str.fullmatch(r"\d{5}(?:\.\d+)?").all():
         readings = [pd.to_datetime(text.astype(float), unit="D", origin="1899-12-30")]
     elif (instants := _instants(text, timezone)) is not None:
-        sunday_to_thursday = set(instants.dt.dayofweek) == {6, 0, 1, 2, 3}
+        sunday_to_thursday = set(instants.dt.day_of_week) == {6, 0, 1, 2, 3}
         if timezone is None and sunday_to_thursday and instants.dt.hour.min() >= 11:
             remedy = settled_by("timezone", "Asia/Tokyo", "UTC")
             raise error(0, f"seems to be the UTC time of the next day's midnight. {remedy}")

@@ -23,7 +23,7 @@ from kfin.data.cells import (
     settled_by,
 )
 from kfin.data.dates import DATE, DIGITS, YEAR_FIRST, parse_dates
-from kfin.data.layout import find_layout, header_row, value_columns
+from kfin.data.layout import find_layout, header_row, role, value_columns
 from kfin.data.numerals import MISSING, NUMBER, parse_numbers
 
 MAX_PRICES = 250_000_000  # days times assets: 2 GB
@@ -264,7 +264,7 @@ class PriceTable:
         if (names == "").any():
             row = int(np.argmax(codes == (names == "").argmax()))
             raise self.rows.error(f"the {layout.headings[columns[0]]!r} cell is empty.", row)
-        same, _ = pd.factorize(names.str.casefold())
+        same, _ = pd.factorize(names.str.normalize("NFKC").str.casefold())
         return pd.Categorical.from_codes(same[codes], names.groupby(same).first())
 
     def _tells_rows_apart(self, column: int) -> bool:
@@ -350,13 +350,15 @@ def read_table(
     filled = np.flatnonzero(2 * counts > counts.max()).tolist()
     no_words = (number | matches(head, MISSING))[:, filled].all(axis=1)
     start = int(np.argmax(no_words & number[:, filled].any(axis=1))) or len(cells.names)
-    top = header_row(head[:start], filled, [])
+    wordy = [row for row in range(start) if not number[row, filled].any()]
+    top = header_row(head[:start], filled, wordy)
     if top is None:
         raise cells.error("no table of numbers under a header was found. Name every column.")
     headings = list(head[top])
+    start = top + 1 + int(np.argmax(number[top + 1 :].any(axis=1)))  # even if that row has a typo
     body = cells.rows(slice(start - len(cells.names), None))
     words = (~number & ~matches(head, MISSING))[start:].any(axis=0) & ~number[start:].any(axis=0)
-    columns = value_columns(body, headings, np.flatnonzero(~words).tolist(), first=1)
+    columns = value_columns(body, headings, np.flatnonzero(~words).tolist(), first=0)
     names = pd.Index([headings[column] for column in columns])
     if names.has_duplicates:
         raise cells.error(f"several columns are called {names[names.duplicated()][0]!r}.")
@@ -367,4 +369,6 @@ def read_table(
     if (holes := np.argwhere(missing & used[:, None])).size:
         row, column = holes[0]
         raise body.error(f"{names[column]!r} has no value. Fill the cell or remove the line.", row)
-    return pd.DataFrame(values if used.all() else values[used], columns=names)
+    table = pd.DataFrame(values if used.all() else values[used], columns=names, copy=False)
+    counts_rows = (table.iloc[:, 0] - table.index).unique().tolist() in ([0], [1])
+    return table.iloc[:, 1:] if counts_rows and role(names[0]) in ("index", "name") else table

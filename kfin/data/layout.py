@@ -29,7 +29,7 @@ _ROLES = {
     "name": r"asset|instrument|stock|security|code|ric|name|company|coin|pair|id",
     "date": r"(?:trade|trading|price|asof)?(?:dates?|day)|data|datum|fecha|日付|日期",
     "time": r"\w*(?:date|time)\w*|unix|epoch|ts",
-    "index": r"|unnamed\d+|index|level\d|no|row",
+    "index": r"|unnamed\d+|index|level\d|no|row|scenario\w*",
 }
 _ROLE = re.compile("|".join(f"(?P<{name}>{pattern})" for name, pattern in _ROLES.items()))
 _FIELD = r"(?:adj(?:usted)?[ ._]*)?close|adjusted|price|open|high|low|volume"
@@ -112,12 +112,13 @@ def find_layout(cells: Cells, date_column: str | None) -> Layout:
             "no column of dates was found. Give each day a row, with its date written as "
             "2024-01-31, and separate the cells by commas, semicolons or tabs."
         )
-    # Rows with a date and no price belong to the body if the header is above them.
     start = priced[0] if priced.size else np.flatnonzero(dated_rows)[-1]
-    while start and (dated_rows[start - 1] or not any(head[start - 1])):
+    dates = np.flatnonzero(dated[start:].any(axis=0)).tolist()
+    # The body also takes in the rows just above that lack a price or have a mistyped date.
+    mistyped = matches(head[:, dates[0]], r"\d.*") & number.any(axis=1)
+    while start and (dated_rows[start - 1] or mistyped[start - 1] or not any(head[start - 1])):
         start -= 1
 
-    dates = np.flatnonzero(dated[start:].any(axis=0)).tolist()
     in_body = dated_rows & (np.arange(len(head)) >= start)
     has_number = number[in_body].any(axis=0)
     has_words = words[in_body].any(axis=0) & ~has_number
