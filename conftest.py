@@ -40,8 +40,8 @@ def is_local(host):
     return address.is_loopback or address.is_unspecified
 
 
-@pytest.fixture(autouse=True)
-def only_loopback(monkeypatch):
+@pytest.fixture(autouse=True, scope="session")
+def only_loopback():
     """Refuse to look up or reach any other machine."""
     look_up, connect = socket.getaddrinfo, socket.socket.connect
 
@@ -58,5 +58,7 @@ def only_loopback(monkeypatch):
             check(address[0])
         return connect(self, address)
 
-    monkeypatch.setattr(socket, "getaddrinfo", local_look_up)
-    monkeypatch.setattr(socket.socket, "connect", local_connect)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(socket, "getaddrinfo", local_look_up)
+        patch.setattr(socket.socket, "connect", local_connect)
+        yield
