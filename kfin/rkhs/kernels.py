@@ -16,7 +16,6 @@ from kfin.rkhs.loops import KERNELS
 
 _WIDE = 48  # with more columns than this, matrix products beat the fused loops
 _BLOCK_VALUES = 2**20
-_ONE = np.ones(1)
 
 
 def _number(kernel: str) -> int:
@@ -81,10 +80,10 @@ def expand(kernel: str, Z: Array, centres: Array, coefficients: Array) -> Array:
             out[rows] = gram(kernel, Z[rows], centres) @ coefficients
         return out
     number = _number(kernel)
-    layout = _rows(centres.T), np.array([0, width]), _ONE, _rows(coefficients.T)
+    layout = _rows(centres.T), _rows(coefficients.T)
 
     def work(rows: slice) -> None:
-        loops.accumulate(number, 0, _rows(Z[rows]), *layout, out[rows].reshape(-1, outputs, 1))
+        loops.derivatives(number, 0, _rows(Z[rows]), *layout, out[rows].reshape(-1, outputs, 1))
 
     loops.over_row_blocks(work, len(Z), count, block)
     return out

@@ -116,58 +116,146 @@ def _offset_products(coordinate: float, row: Array, factors: Array, out: Array) 
 
 
 @_ordered
-def accumulate(
-    kernel: int,
-    order: int,
-    points: Array,
-    centres: Array,
-    edges: Any,
-    weights: Array,
-    coefficients: Array,
-    out: Array,
+def derivatives(
+    kernel: int, order: int, points: Array, centres: Array, coefficients: Array, out: Array
 ) -> None:
-    """Sums over centres j and blocks b of coefficients[p, j] weights[b] f(|u_b - centre_jb|^2).
+    """Σⱼ coefficients[p, j] f(|point - centreⱼ|²) and its derivatives up to `order`.
 
-    Block b is coordinates ``edges[b]:edges[b + 1]``. `points` is (N, R), `centres` (R, M),
-    `coefficients` (P, M), and `out` (N, P, R**order) is zeroed by the caller: it receives values,
-    gradients or flattened Hessians.
+    `points` is (N, R), `centres` (R, M) and `coefficients` (P, M). Along its last axis `out`
+    (N, P, ·) receives the value, then the gradient, then the flattened Hessian.
     """
     width, count = centres.shape
-    squared, values, once, twice = (
-        np.empty(count),
-        np.empty(count),
-        np.empty(count),
-        np.empty(count),
-    )
+    rows = np.empty((4, count))
+    squared, values, once, twice = rows[0], rows[1], rows[2], rows[3]
     for i in range(len(points)):
         point = points[i]
-        for block in range(len(weights)):
-            low, high, weight = edges[block], edges[block + 1], weights[block]
-            _distances(point[low:high], centres[low:high], squared)
-            profile(kernel, min(order, 1), squared, values)
-            if order == 1:
-                for a in range(low, high):
-                    _offset_products(point[a], centres[a], values, once)
-                    for p in range(len(coefficients)):
-                        out[i, p, a] = 2.0 * weight * _dot(once, coefficients[p])
-                continue
+        _distances(point, centres, squared)
+        profile(kernel, 0, squared, values)
+        for p in range(len(coefficients)):
+            out[i, p, 0] = _dot(values, coefficients[p])
+        if order == 0:
+            continue
+        profile(kernel, 1, squared, values)
+        for a in range(width):
+            _offset_products(point[a], centres[a], values, once)
             for p in range(len(coefficients)):
-                total = weight * _dot(values, coefficients[p])
-                if order == 0:
-                    out[i, p, 0] += total
-                else:
-                    for a in range(low, high):
-                        out[i, p, a * width + a] = 2.0 * total
-            if order == 2:
-                profile(kernel, 2, squared, values)
-                for a in range(low, high):
-                    _offset_products(point[a], centres[a], values, once)
-                    for b in range(low, a + 1):
-                        _offset_products(point[b], centres[b], once, twice)
-                        for p in range(len(coefficients)):
-                            total = 4.0 * weight * _dot(twice, coefficients[p])
-                            out[i, p, a * width + b] += total
-                            out[i, p, b * width + a] = out[i, p, a * width + b]
+                out[i, p, 1 + a] = 2.0 * _dot(once, coefficients[p])
+        if order == 1:
+            continue
+        profile(kernel, 2, squared, squared)
+        for a in range(width):
+            _offset_products(point[a], centres[a], squared, once)
+            for b in range(a + 1):
+                _offset_products(point[b], centres[b], once, twice)
+                for p in range(len(coefficients)):
+                    total = 4.0 * _dot(twice, coefficients[p])
+                    if a == b:
+                        total += 2.0 * _dot(values, coefficients[p])
+                    out[i, p, 1 + width + a * width + b] = total
+                    out[i, p, 1 + width + b * width + a] = total
+
+
+@_ordered
+def _lift(point: Array, transform: Array, curvature: float, out: Array) -> float:
+    """Write the point's place on the sphere to `out` and return its height (see `Metric`)."""
+    norm = 0.0
+    for a in range(len(transform)):
+        out[a] = _dot(point, transform[a])
+        norm += out[a] ** 2
+    height = math.sqrt(1.0 + curvature**2 * norm)
+    for a in range(len(transform)):
+        out[a] /= height
+    out[len(transform)] = -curvature * norm / (height * (1.0 + height))
+    return height
+
+
+@_ordered
+def lift(points: Array, transform: Array, curvature: float) -> tuple[Array, Array]:
+    """Places (N, R + 1) and heights (N,) of (N, D) points under an (R, D) transform."""
+    places, heights = np.empty((len(points), len(transform) + 1)), np.empty(len(points))
+    for i in range(len(points)):
+        heights[i] = _lift(points[i], transform, curvature, places[i])
+    return places, heights
+
+
+@_ordered
+def evaluate(
+    points: Array,
+    kernel: int,
+    edges: Any,
+    linear: Array,
+    table: Array,
+    out: Array,
+) -> bool:
+    """A whole fitted expansion, linear trend included. False if a point is not finite.
+
+    A call costs as much per array passed as a small prediction does, so they come packed.
+    `linear` has D + 1 columns: the mean, the inverse scale, the trend (P rows, the constant last),
+    then each block's transform between `edges`, with its curvature in the last column.
+    `table` holds for each block its centres (R + 1, M) and then its coefficients (P, M).
+    """
+    outputs, count, width = out.shape[1], table.shape[1], points.shape[1]
+    scratch = np.empty(2 * count + width + len(linear))
+    squared, values = scratch[:count], scratch[count : 2 * count]
+    point, place = scratch[2 * count : 2 * count + width + 1], scratch[2 * count + width + 1 :]
+    point[width] = 1.0
+    for i in range(len(points)):
+        for d in range(width):
+            if not math.isfinite(points[i, d]):
+                return False
+            point[d] = (points[i, d] - linear[0, d]) * linear[1, d]
+        for p in range(outputs):
+            out[i, p] = _dot(linear[2 + p], point)
+        row = 0
+        for block in range(len(edges) - 1):
+            transform = linear[edges[block] : edges[block + 1]]
+            height = _lift(point[:width], transform, transform[0, width], place)
+            size = len(transform) + 1
+            _distances(place[:size], table[row : row + size], squared)
+            profile(kernel, 0, squared, values)
+            for p in range(outputs):
+                out[i, p] += height * _dot(values, table[row + size + p])
+            row += size + outputs
+    return True
+
+
+@_ordered
+def add_gram_triangle(kernel: int, places: Array, heights: Array, out: Array) -> None:
+    """Add heightᵢ heightⱼ f(|placeᵢ - placeⱼ|²) to out[i, j] for j <= i. `places` is (R, N)."""
+    squared, values = np.empty(len(heights)), np.empty(len(heights))
+    for i in range(len(heights)):
+        _distances(places[:, i].copy(), places, squared[: i + 1])
+        profile(kernel, 0, squared[: i + 1], values)
+        row, height = out[i], heights[i]
+        for j in range(i + 1):
+            row[j] += height * heights[j] * values[j]
+
+
+@_ordered
+def gram_pullback(kernel: int, places: Array, heights: Array, loads: Array) -> tuple[Array, Array]:
+    """The gradient of Σᵢⱼ loadsᵢⱼ Kᵢⱼ in `places` and `heights`; `loads` is a lower triangle."""
+    rows = np.empty((4, len(heights)))
+    squared, values, slopes, once = rows[0], rows[1], rows[2], rows[3]
+    ones = np.ones(len(heights))
+    by_place, by_height = np.zeros_like(places), np.zeros_like(heights)
+    for i in range(len(heights)):
+        row, height = loads[i], heights[i]
+        _distances(places[:, i].copy(), places, squared[:i])
+        profile(kernel, 0, squared[:i], values)
+        profile(kernel, 1, squared[:i], slopes)
+        for j in range(i):
+            values[j] *= 2.0 * row[j]
+            by_height[j] += height * values[j]
+        by_height[i] += _dot(values[:i], heights) + 2.0 * row[i] * height
+        for j in range(i):
+            slopes[j] *= row[j] * heights[j]
+        for a in range(len(places)):
+            _offset_products(places[a, i], places[a], slopes, once[:i])
+            by_place[a, i] += 4.0 * height * _dot(once[:i], ones)
+            pulled = by_place[a]
+            for j in range(i):
+                pulled[j] -= 4.0 * height * once[j]
+    return by_place, by_height
 
 
 def over_row_blocks(work: Callable[[slice], None], rows: int, cost: int, block: int) -> None:

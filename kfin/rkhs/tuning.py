@@ -1,0 +1,200 @@
+"""Choose the kernel, its structure, its scale and the ridge.
+
+The likelihood proposes structures, and the closed-form leave-one-out error decides among them.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from kfin.checks import Array
+from kfin.rkhs.likelihood import RIDGE_CEILING, RIDGE_FLOOR, climb, slopes
+from kfin.rkhs.metric import Block, Metric, typical_length
+from kfin.rkhs.solvers import Samples, System
+
+BEND = 0.5
+LEAST_RIDGE = 1e-14
+_SEARCH_KERNEL = "inverse_multiquadric"  # between the Gaussian and the Matérn in smoothness
+_SOLVED = 2e-4  # an error, in standard deviations, at which a second structure is not worth trying
+_WIDEST_STRUCTURE = 64  # inputs; past it only their own length scales are learned
+
+
+@dataclass(frozen=True)
+class Settings:
+    """What the user has fixed; None leaves a choice to the search."""
+
+    kernel: str | None
+    length_scale: float | None
+    ridge: float | None
+    isotropic: bool
+
+
+def error(candidate: System) -> float:
+    """The leave-one-out error: the geometric mean of its RMS and its mean size.
+
+    The RMS alone is decided by one or two outlying points.
+    """
+    residuals = candidate.solution.residuals
+    return float(np.sqrt(np.sqrt(np.mean(residuals**2)) * np.mean(np.abs(residuals))))
+
+
+def _fair_error(candidate: System) -> float:
+    """`error`, raised because leaving a point out does not unlearn the metric (as in Akaike)."""
+    learned = 0.0
+    for block in candidate.metric.blocks:
+        lengths = np.linalg.norm(block.transform, axis=1)
+        counts = np.count_nonzero(block.transform, axis=1)
+        learned += counts @ np.minimum(1, 10 * lengths / lengths.max())
+    return error(candidate) * float(np.exp(1.5 * learned / candidate.solution.residuals.size))
+
+
+@dataclass(frozen=True)
+class Search:
+    """The steps of the search, on one set of samples."""
+
+    samples: Samples
+    settings: Settings
+
+    def best(self) -> System:
+        """The whole search."""
+        count, width = self.samples.X.shape
+        found = [self._radial()]
+        if not self.settings.isotropic and count >= 3 * width + 10:
+            found.append(separate := self._climb(found[0], 7))
+            if 1 < width <= _WIDEST_STRUCTURE:
+                found.append(turned := self._turn(separate, 4, 4))
+                if error(turned) > _SOLVED:
+                    found.append(self._climb(turned, 10, turning=1))
+                    found.append(self._additive(separate))
+        return self.polish(self._pick_kernel(self._prune(min(found, key=_fair_error))))
+
+    def polish(self, candidate: System) -> System:
+        """Walk the ridge and the length scale downhill in leave-one-out error."""
+        free_ridge, free_scale = self.settings.ridge is None, self.settings.length_scale is None
+        if free_ridge:
+            candidate = self._walk(candidate, 1.0, 30.0)
+        if free_scale:
+            candidate = self._walk(candidate, 1.35, 1.0)
+        if free_ridge and candidate.ridge > LEAST_RIDGE:  # on a tie, reproduce the data
+            exact = self.solve(candidate.metric, LEAST_RIDGE)
+            candidate = exact if error(exact) < 1.02 * error(candidate) else candidate
+        return candidate
+
+    def solve(self, metric: Metric, ridge: float) -> System:
+        ridge = ridge if self.settings.ridge is None else self.settings.ridge
+        return System(metric, ridge, self.samples)
+
+    def _climb(self, start: System, steps: int, shape: bool = True, turning: int = 0) -> System:
+        free = self.settings.ridge is None
+        return climb(start, self.samples, steps, shape=shape, turning=turning, free_ridge=free)
+
+    def _walk(self, best: System, scale_step: float, ridge_step: float) -> System:
+        for power in (-1, 1):
+            start = best
+            for _ in range(8):
+                ridge = float(np.clip(best.ridge * ridge_step**power, LEAST_RIDGE, RIDGE_CEILING))
+                if scale_step == 1 and ridge == best.ridge:
+                    break
+                trial = self.solve(best.metric.scaled(scale_step**power), ridge)
+                if error(trial) > 0.995 * error(best):
+                    break
+                best = trial
+            if best is not start:
+                break
+        return best
+
+    def _radial(self) -> System:
+        """One length scale, from a coarse grid that spans smooth to wiggly and exact to noisy."""
+        X, settings = self.samples.X, self.settings
+        identity, bend = np.eye(X.shape[1]), 0.0 if settings.isotropic else BEND
+        scales = np.array([0.5, 2.0, 8.0]) / typical_length(X, identity)
+        if settings.length_scale is not None:
+            scales = np.array([1 / settings.length_scale])
+        kernel = settings.kernel or _SEARCH_KERNEL
+        grid = [
+            self.solve(Metric(kernel, [Block.around(X, scale * identity, bend)]), ridge)
+            for scale in scales
+            for ridge in ([1e-6, 3e-2] if settings.ridge is None else [settings.ridge])
+        ]
+        best = min(grid, key=lambda candidate: candidate.deviance())
+        if settings.length_scale is None and (settings.isotropic or len(X) < 3 * X.shape[1] + 10):
+            best = self._climb(best, 8, shape=False)
+        return best
+
+    def _principal_axes(self, candidate: System) -> Array:
+        """The last block's averaged gradient outer product, as axes weighted by their slope."""
+        X, metric = self.samples.X, candidate.metric
+        last = metric.blocks[-1]
+        gradients = metric.derivative(last, 1, X, X, candidate.coefficients)
+        gradients = (gradients - gradients.mean(axis=0)).reshape(-1, X.shape[1])  # less the trend
+        _, lengths, axes = np.linalg.svd(gradients, full_matrices=False)
+        if lengths[0] == 0:
+            return last.transform
+        axes = (axes * (lengths / lengths[0])[:, None])[lengths > 1e-9 * lengths[0]]
+        return axes * typical_length(X, last.transform) / typical_length(X, axes)
+
+    def _turn(self, best: System, rounds: int, steps: int) -> System:
+        """Align the last block with the fit's own gradients, for as long as that helps."""
+        for _ in range(rounds):
+            *others, last = best.metric.blocks
+            last = Block.around(self.samples.X, self._principal_axes(best), BEND, last.weight)
+            metric = replace(best.metric, blocks=[*others, last])
+            trial = self._climb(self.solve(metric, max(best.ridge / 10, RIDGE_FLOOR)), steps)
+            gain = best.deviance() - trial.deviance()
+            best = trial if gain > 0 else best
+            if gain < 0.3:
+                break
+        return best
+
+    def _additive(self, separate: System) -> System:
+        """A block per input, each with the one input that interacts most, and a joint block."""
+        X, joint = self.samples.X, separate.metric.blocks[0].transform
+        width = X.shape[1]
+        identity = np.eye(width)
+
+        def with_joint(transforms: list[Array]) -> System:
+            share = 1 / (len(transforms) + 1)
+            blocks = [Block.around(X, part, BEND, share) for part in [*transforms, joint]]
+            return self.solve(replace(separate.metric, blocks=blocks), 1e-5)
+
+        # Let every input faintly into every block, and see which one the likelihood wants most.
+        probe = with_joint([np.diag(0.6 * axis + 0.002) for axis in identity])
+        pull = slopes(probe, X)[0][: width**2].reshape(width, width, width)
+        hub = np.argmin((np.einsum("bii->bi", pull) * (1 - identity)).sum(axis=0))
+        pairs = [[0.6 * identity[i], 0.1 * identity[hub]] for i in range(width) if i != hub]
+        start = with_joint([*map(np.array, pairs), 0.6 * identity[[hub]]])
+        found = self._climb(start, 6)
+        if error(found) < 1.5 * error(separate):
+            found = self._turn(found, 3, 6)
+        return found
+
+    def _prune(self, candidate: System) -> System:
+        """Drop axes and blocks that hardly count, unless the fit misses them."""
+        blocks = []
+        for block in candidate.metric.blocks:
+            lengths = np.linalg.norm(block.transform, axis=1)
+            blocks.append(replace(block, transform=block.transform[lengths > 2e-3 * lengths.max()]))
+        if sum(b.transform.size for b in blocks) == sum(
+            b.transform.size for b in candidate.metric.blocks
+        ):
+            return candidate
+        pruned = self.solve(replace(candidate.metric, blocks=blocks), candidate.ridge)
+        return pruned if error(pruned) < 1.1 * error(candidate) else candidate
+
+    def _pick_kernel(self, candidate: System) -> System:
+        """Try the smoother profile, and rougher ones for as long as each beats the last."""
+        if self.settings.kernel is not None:
+            return candidate
+        ridge = LEAST_RIDGE if candidate.ridge < 10 * RIDGE_FLOOR else candidate.ridge
+
+        def swapped(kernel: str, factor: float) -> System:
+            metric = replace(candidate.metric, kernel=kernel)
+            if self.settings.length_scale is not None:
+                return self.solve(metric, ridge)
+            return self._walk(self.solve(metric.scaled(factor), ridge), 1.5, 1.0)
+
+        found = [candidate, self.solve(candidate.metric, ridge)]
+        found += [swapped("gaussian", 2.0), swapped("matern", 0.7)]
+        if error(found[-1]) < 1.1 * min(map(error, found)):
+            found.append(swapped("exponential", 0.3))
+        return min(found, key=error)

@@ -1,0 +1,135 @@
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from scipy.interpolate import RBFInterpolator
+from scipy.spatial.distance import cdist
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+from kfin import KernelRegressor
+
+
+def points(count, width, seed=0):
+    return np.random.default_rng(seed).normal(size=(count, width))
+
+
+def smooth(X):
+    return np.sin(X[:, 0]) * np.cos(0.5 * X[:, 1]) + 0.1 * X[:, 0] ** 2
+
+
+def rmse(left, right):
+    return np.sqrt(np.mean((left - right) ** 2))
+
+
+@parametrize_with_checks([KernelRegressor()])
+def test_scikit_learn_estimator_checks(estimator, check):
+    check(estimator)
+
+
+def test_literal_is_equation_2_2():
+    X, Z = points(40, 2), points(5, 2, 1)
+    x, z = ((A - X.mean(0)) / X.std(0) for A in (X, Z))
+    expected = np.exp(-cdist(z, x)) @ np.linalg.solve(np.exp(-cdist(x, x)), smooth(X))
+    assert_allclose(KernelRegressor.literal().fit(X, smooth(X)).predict(Z), expected)
+
+
+@pytest.mark.parametrize("degree", [0, 1, 2])
+def test_fixed_settings_match_scipy(degree):
+    X, Z = points(40, 2), points(70, 2, 1)
+    X = (X - X.mean(0)) / X.std(0)
+    peer = RBFInterpolator(
+        X, smooth(X), kernel="inverse_multiquadric", epsilon=0.5, smoothing=1e-3, degree=degree
+    )
+    model = KernelRegressor("inverse_multiquadric", 2.0, 1e-3, degree).fit(X, smooth(X))
+    assert_allclose(model.predict(Z), peer(Z), atol=1e-9)
+    assert_allclose(model.predict(Z[:1]), peer(Z[:1]), atol=1e-9)
+
+
+def test_projection_is_least_squares_on_its_centres():
+    X = points(500, 2)
+    X = (X - X.mean(0)) / X.std(0)
+    model = KernelRegressor("gaussian", 1.0, 0.0, n_centres=15).fit(X, smooth(X))
+    kernels = np.exp(-cdist(X, model.expansions_[0].centres, "sqeuclidean") / 2)
+    design = np.column_stack([kernels, X, np.ones(500)])
+    hat = design @ np.linalg.pinv(design)
+    assert kernels.shape == (500, 15)
+    assert_allclose(model.predict(X), hat @ smooth(X), atol=1e-9)
+    left_out = (smooth(X) - hat @ smooth(X)) / (1 - hat.diagonal())
+    assert model.loo_error_ == pytest.approx(rmse(left_out, 0))
+
+
+@pytest.mark.parametrize("degree", [1, 2])
+def test_gradient_and_hessian_match_differences(degree):
+    X, Z, step = points(120, 3) * [1, 2, 0.5], points(4, 3, 1), 1e-4
+    Y = np.column_stack([smooth(X) + X[:, 2] ** 3, np.tanh(X).sum(axis=1)])
+    model = KernelRegressor("matern", regularization=1e-5, degree=degree).fit(X, Y)
+    for axis, move in enumerate(step * np.eye(3)):
+        rise = model.predict(Z + move) - model.predict(Z - move)
+        assert_allclose(model.gradient(Z)[..., axis], rise / (2 * step), atol=1e-5)
+        rise = model.gradient(Z + move) - model.gradient(Z - move)
+        assert_allclose(model.hessian(Z)[..., axis], rise / (2 * step), atol=1e-5)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_exact_data_is_reproduced_and_noise_is_smoothed(seed):
+    X, Z = points(200, 2, seed), 0.7 * points(300, 2, 10 + seed)
+    assert_allclose(KernelRegressor().fit(X, smooth(X)).predict(X), smooth(X), atol=1e-5)
+    noise = 0.1 * points(500, 1, 20 + seed)[:, 0]
+    values, deviations = KernelRegressor().fit(X, smooth(X) + noise[:200]).predict(Z, True)
+    assert rmse(values, smooth(Z)) < 0.04
+    assert 0.8 < rmse((values - smooth(Z) - noise[200:]) / deviations, 0) < 1.25
+
+
+@pytest.mark.parametrize(
+    "truth",
+    [
+        lambda X: np.logaddexp(0, X @ np.linspace(-1, 1, 8)),
+        lambda X: np.tanh(X).sum(axis=1),
+        lambda X: (np.tanh(X[:, 1:]) * (1 + 0.2 * X[:, :1])).sum(axis=1),
+    ],
+    ids=["one direction", "additive", "additive with a shared input"],
+)
+def test_planted_structure_is_found(truth):
+    X, Z = points(300, 8), 0.8 * points(500, 8, 1)
+    plain = KernelRegressor(structure="isotropic").fit(X, truth(X))
+    found = KernelRegressor().fit(X, truth(X))
+    assert rmse(found.predict(Z), truth(Z)) < rmse(plain.predict(Z), truth(Z)) / 10
+
+
+def test_no_structure_is_invented_in_pure_noise():
+    model = KernelRegressor().fit(points(200, 6), points(200, 1, 1)[:, 0])
+    assert model.predict(points(500, 6, 2)).std() < 0.35
+
+
+def test_repeats_constants_twins_and_units_change_nothing():
+    X, Z = points(100, 2), 0.5 * points(50, 2, 1)
+
+    def awkward(A):
+        return np.column_stack([1e9 * A[:, 0], np.full(len(A), 0.1), 1e-9 * A[:, 1], -A[:, 0]])
+
+    repeated = np.vstack([X, X[:30]])
+    model = KernelRegressor().fit(awkward(repeated), 1e12 * smooth(repeated))
+    assert_allclose(model.predict(awkward(Z)) / 1e12, smooth(Z), atol=1e-3)
+    assert (model.gradient(awkward(Z))[:, 1] == 0).all()
+    assert_allclose(KernelRegressor().fit(X, np.full(100, 7.0)).predict(Z), 7)
+
+
+def test_labels_are_matched_by_name_and_come_out():
+    X = pd.DataFrame(points(60, 2), columns=["a", "b"])
+    model = KernelRegressor().fit(X, pd.DataFrame({"p": 2 * X["a"], "q": X["b"] ** 2}))
+    Z = pd.DataFrame({"b": [0.5], "a": [1.0]}, index=["today"])
+    assert model.predict(Z).loc["today"].to_dict() == pytest.approx({"p": 2, "q": 0.25}, abs=1e-4)
+    assert model.gradient(Z).loc[("today", "p"), "a"] == pytest.approx(2)
+    assert model.hessian(Z).loc[("today", "q", "b"), "b"] == pytest.approx(2, abs=1e-2)
+    with pytest.raises(ValueError, match=r"missing \['a'\], unknown \['c'\]"):
+        model.predict(Z.rename(columns={"a": "c"}))
+
+
+def test_bad_input_is_named():
+    X = points(20, 2)
+    with pytest.raises(ValueError, match="past the limit of 5,000,000"):
+        KernelRegressor().fit(np.broadcast_to(0.0, (10**10, 2)), np.broadcast_to(0.0, 10**10))
+    with pytest.raises(ValueError, match="kernel is 'cubic'"):
+        KernelRegressor("cubic").fit(X, smooth(X))
+    with pytest.raises(ValueError, match=r"Z holds nan at position \(0, 1\)"):
+        KernelRegressor().fit(X, smooth(X)).predict(np.array([[0, np.nan]]))
