@@ -1,0 +1,56 @@
+"""The conditions of the paper's strategies, computed within the window that a strategy sees."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+import numpy as np
+
+from kfin.checks import Array, check_count
+from kfin.portfolio.walk_forward import Past
+
+SPANS = (3, 10, 30)
+
+
+def capm_returns(past: Past) -> Array:
+    r"""The return that CAPM gives each asset on each day, :math:`\beta_d\,r_{index}`: (window, D).
+
+    The index weighs the assets equally, and the betas are regressions over the window. A constant
+    risk-free rate only shifts each column, which a generator undoes, so it is left out.
+    """
+    returns = past.returns.to_numpy()
+    index = returns.mean(axis=1)
+    moves = index - index.mean()
+    return np.outer(index, moves @ returns / (moves @ moves or 1.0))
+
+
+def market_indicators(past: Past, spans: Sequence[int] = SPANS) -> Array:
+    """Moving averages, their differences and liquidity, for the last days that have them all.
+
+    For each asset: the log of its price over its moving average, for each of `spans` (in rows);
+    the differences of these between neighbouring spans; and, if there are volumes, the log of one
+    plus its volume over the longest moving average of volume.
+
+    Returns
+    -------
+    (window + 2 - max(spans), K * D) array
+        K is twice the number of spans, or one fewer without volumes.
+    """
+    spans = sorted({check_count(span, "spans", 2) for span in spans})
+    if not spans or spans[-1] >= len(past.prices):
+        raise ValueError(
+            f"spans is {spans}; pass some, of at most the {len(past.prices) - 1} rows of window."
+        )
+    longest, prices = spans[-1], past.prices.to_numpy()
+
+    def average(values: Array, span: int) -> Array:
+        totals = np.cumsum(np.pad(values, ((1, 0), (0, 0))), axis=0)
+        return (totals[longest:] - totals[longest - span : -span]) / span
+
+    # Rounding keeps the errors of running sums from passing for moves of a flat price.
+    trends = [np.log(prices[longest - 1 :] / average(prices, span)).round(11) for span in spans]
+    columns = trends + [slow - fast for fast, slow in pairwise(trends)]
+    if past.volumes is not None:
+        volumes = past.volumes.ffill().fillna(0.0).to_numpy()
+        usual = average(volumes, longest)
+        columns.append(np.log1p(volumes[longest - 1 :] / np.where(usual > 0, usual, np.inf)))
+    return np.hstack(columns)

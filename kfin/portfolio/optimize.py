@@ -1,0 +1,213 @@
+"""The mean-variance problem (5.1), with proportional costs."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import piqp
+from scipy.linalg.lapack import dpotrf
+
+from kfin.checks import (
+    Array,
+    ConvergenceError,
+    as_finite,
+    check_limit,
+    check_number,
+    match_columns,
+)
+
+MAX_ASSETS = 5_000  # assets in one mean-variance problem
+_ROUNDING = 1e-10
+_FEW = 32  # so many variables cost the solver next to nothing
+
+
+def mean_variance(
+    mean: Any,
+    cov: Any,
+    *,
+    previous: Any = None,
+    risk_appetite: float = 1.0,
+    cost: float = 0.0,
+    bounds: tuple[Any, Any] = (-1.0, 1.0),
+    long_only: bool = False,
+    budget: float | None = None,
+    max_gross: float | None = None,
+) -> Any:
+    r"""The weights that minimise :math:`\frac12 w'Qw - \lambda\,\mu'w + c\,\|w - w^0\|_1`.
+
+    This is (5.1). By default the weights sum to 0 and lie in [-1, 1], as in the paper.
+
+    Parameters
+    ----------
+    mean : (D,) array or Series
+        Expected returns :math:`\mu`, per period.
+    cov : (D, D) array or DataFrame
+        Their covariance :math:`Q`. It may be singular.
+    previous : (D,) array or Series, optional
+        The weights :math:`w^0` held now; none by default.
+    risk_appetite : float
+        :math:`\lambda`, the inverse of risk aversion. 0 gives minimum variance.
+    cost : float
+        :math:`c`, the penalty per unit traded. A fee ``f`` weighs as much as the same loss of
+        return when ``cost = risk_appetite * f``.
+    bounds : pair of numbers, (D,) arrays or Series
+        The lowest and highest weight of each asset.
+    long_only : bool
+        Allow no negative weight.
+    budget : float, optional
+        The sum of the weights: by default 0, or 1 if `long_only`.
+    max_gross : float, optional
+        A cap on :math:`\|w\|_1`.
+
+    Returns
+    -------
+    (D,) array, or Series if an input has labels
+
+    Examples
+    --------
+    >>> mean_variance([0.02, 0.0], [[0.04, 0.0], [0.0, 0.04]]).round(4)
+    array([ 0.25, -0.25])
+    """
+    inputs = (mean, cov, previous)
+    labels = next((v.axes[-1] for v in inputs if isinstance(v, pd.Series | pd.DataFrame)), None)
+    names = None if labels is None else list(labels)
+    mean = as_finite(match_columns(mean, names, "mean"), "mean")
+    if mean.ndim != 1 or not mean.size:
+        raise ValueError(f"mean has shape {mean.shape}; pass one expected return per asset.")
+    check_limit(len(mean), "The number of assets", MAX_ASSETS, "optimise fewer")
+
+    def per_asset(values: Any, name: str) -> Array:
+        vector = as_finite(match_columns(values, names, name), name)
+        if vector.shape not in ((), mean.shape):
+            raise ValueError(f"{name} has shape {vector.shape}; pass {len(mean)} values, or one.")
+        return np.broadcast_to(vector, mean.shape)
+
+    if not isinstance(bounds, tuple | list) or len(bounds) != 2:
+        raise ValueError(f"bounds is {bounds!r}; pass a pair (lowest, highest).")
+    lower, upper = (per_asset(bound, "bounds") for bound in bounds)
+    lower = np.maximum(lower, 0.0) if long_only else lower
+    budget = float(long_only) if budget is None else check_number(budget, "budget")
+    cap = np.inf if max_gross is None else check_number(max_gross, "max_gross", 0)
+    _check_feasible(lower, upper, budget, cap, names)
+    weights = _solve(
+        check_number(risk_appetite, "risk_appetite", 0) * mean,
+        _as_covariance(cov, names, len(mean)),
+        per_asset(0.0 if previous is None else previous, "previous"),
+        check_number(cost, "cost", 0),
+        lower,
+        upper,
+        budget,
+        cap,
+    )
+    return weights if labels is None else pd.Series(weights, labels, name="weight")
+
+
+def _as_covariance(cov: Any, names: list[Any] | None, size: int) -> Array:
+    if isinstance(cov, pd.DataFrame):
+        cov = match_columns(match_columns(cov, names, "cov").T, names, "The index of cov")
+    matrix = as_finite(cov, "cov")
+    if matrix.shape != (size, size):
+        raise ValueError(f"cov has shape {matrix.shape}; pass ({size}, {size}), to match mean.")
+    slack = 1e-6 * np.abs(matrix).max()  # what single precision loses
+    if (asymmetry := np.abs(matrix - matrix.T).max()) > slack:
+        raise ValueError(f"cov differs from its transpose by {asymmetry:.3g}; make it symmetric.")
+    matrix = (matrix + matrix.T) / 2
+    if slack and dpotrf(matrix + slack * np.eye(size), overwrite_a=True)[1]:
+        raise ValueError(
+            f"cov has the eigenvalue {np.linalg.eigvalsh(matrix)[0]:.3g}; pass a positive "
+            "semi-definite matrix (kfin.nearest_correlation repairs a correlation matrix)."
+        )
+    return matrix
+
+
+def _check_feasible(
+    lower: Array, upper: Array, budget: float, cap: float, names: list[Any] | None
+) -> None:
+    if (lower > upper).any():
+        first = int(np.argmax(lower > upper))
+        raise ValueError(
+            f"bounds leave asset {names[first] if names else first!r} no weight: at least "
+            f"{lower[first]:g} and at most {upper[first]:g}; widen them."
+        )
+    if not lower.sum() - _ROUNDING <= budget <= upper.sum() + _ROUNDING:
+        raise ValueError(
+            f"bounds let the weights sum to between {lower.sum():g} and {upper.sum():g}, but "
+            f"budget is {budget:g}; widen bounds or change budget."
+        )
+    smallest = np.clip(0.0, lower, upper)
+    if (least := np.abs(smallest).sum() + abs(budget - smallest.sum())) > cap + _ROUNDING:
+        raise ValueError(
+            f"max_gross is {cap:g}, but bounds and budget need a gross exposure of {least:g}; "
+            "raise max_gross."
+        )
+
+
+def _solve(
+    reward: Array,
+    cov: Array,
+    previous: Array,
+    cost: float,
+    lower: Array,
+    upper: Array,
+    budget: float,
+    cap: float,
+) -> Array:
+    """Cut each weight's range at the kinks of |w| and |w - previous|.
+
+    Both are linear on each piece, and by convexity the pieces fill in order, so what remains is
+    a quadratic program with bounds, the budget and the cap.
+    """
+    anchor = np.clip(0.0, lower, upper)
+    kinks = [anchor] * (cap < np.inf) + [np.clip(previous, lower, upper)] * (cost > 0)
+    edges = np.sort([lower, *kinks, upper], axis=0)
+    piece, asset = np.nonzero(np.diff(edges, axis=0) > 0)
+    if not asset.size:
+        return anchor
+    left, right = edges[piece, asset], edges[piece + 1, asset]
+    origin, middle = np.clip(anchor[asset], left, right), (left + right) / 2
+    low, high, side = left - origin, right - origin, np.sign(middle)
+    slope = (cov @ anchor - reward)[asset] + cost * np.sign(middle - previous[asset])
+    unit = max(cov.diagonal().mean(), np.abs(slope).max() * 1e-2) or 1.0
+    cov, slope = cov / unit, slope / unit
+    gap, room = budget - anchor.sum(), cap - np.abs(anchor).sum()
+
+    # A cap or a ban on shorts leaves most pieces empty. Start with those held now and the most
+    # promising, and let in others for as long as the optimality conditions call for them.
+    used = np.ones(len(asset), bool)
+    if len(asset) > 2 * _FEW and ((low == 0) | (high == 0)).all():
+        used = (middle - anchor[asset]) * (previous[asset] - middle) > 0
+        for sign, length in ((1, high), (-1, -low)):
+            order = np.argsort(np.where(length > 0, sign * slope, np.inf))
+            used[order[: np.searchsorted(np.cumsum(length[order]), sign * gap) + _FEW // 4]] = True
+    while True:
+        rows = asset[used]
+        program = cov[np.ix_(rows, rows)], slope[used], low[used], high[used], side[used]
+        filled, budget_price, cap_price = _quadratic_program(*program, gap, room)
+        change = np.bincount(rows, filled, len(anchor))
+        gradient = (cov @ change)[asset] + slope + budget_price + cap_price * side
+        gain = np.where(used, 0.0, -np.sign(low + high) * gradient)
+        if gain.max() <= _ROUNDING:
+            break
+        best = np.argsort(-gain)[: max(_FEW, len(rows) // 2)]
+        used[best[gain[best] > 0]] = True
+    weights = anchor + change
+    for edge in (anchor, *edges):  # an interior-point method stops just short of these
+        weights = np.where(np.abs(weights - edge) < _ROUNDING, edge, weights)
+    return np.clip(weights, lower, upper)
+
+
+def _quadratic_program(
+    hessian: Array, slope: Array, low: Array, high: Array, side: Array, total: float, room: float
+) -> tuple[Array, float, float]:
+    """The best x in [low, high] with sum(x) = total and side.x <= room, and both multipliers."""
+    solver = piqp.DenseSolver()
+    solver.settings.eps_abs = solver.settings.eps_duality_gap_abs = 1e-11
+    solver.settings.eps_rel = solver.settings.eps_duality_gap_rel = 1e-11
+    capped: dict[str, Any] = {"G": side[None], "h_u": np.array([room])} if room < np.inf else {}
+    budget = np.ones((1, len(slope))), np.array([total])
+    solver.setup(hessian.T, slope, *budget, x_l=low, x_u=high, **capped)
+    if solver.solve() != piqp.PIQP_SOLVED:
+        info = solver.result.info
+        residual = max(info.primal_res, info.dual_res, info.duality_gap)
+        raise ConvergenceError("mean_variance", residual, "Shrink cov or tighten bounds.")
+    return solver.result.x.copy(), solver.result.y[0], solver.result.z_u.sum()

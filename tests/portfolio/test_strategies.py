@@ -1,0 +1,67 @@
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.covariance import ledoit_wolf
+
+from kfin.portfolio import (
+    LongShort,
+    Past,
+    backtest,
+    capm_returns,
+    market_indicators,
+    paper_strategies,
+    planted_market,
+)
+
+
+def test_indicators_agree_with_pandas():
+    prices, volumes = planted_market(40, 3, rng=0)
+    fast, slow = (np.log(prices / prices.rolling(span).mean()) for span in (3, 10))
+    liquidity = np.log1p(volumes / volumes.rolling(10).mean())
+    expected = pd.concat([fast, slow, slow - fast, liquidity], axis=1).dropna().to_numpy()
+    np.testing.assert_allclose(
+        market_indicators(Past(prices, volumes), (10, 3)), expected, atol=1e-10
+    )
+    np.testing.assert_allclose(
+        market_indicators(Past(prices), (3, 10)), expected[:, :9], atol=1e-10
+    )
+    with pytest.raises(ValueError, match="spans is"):
+        market_indicators(Past(prices), (3, 40))
+
+
+def test_capm_returns_are_betas_times_the_index():
+    past = Past(planted_market(40, 3, rng=0)[0])
+    index = past.returns.mean(axis=1)
+    betas = np.polyfit(index, past.returns, 1)[0]
+    np.testing.assert_allclose(capm_returns(past), np.outer(index, betas))
+
+
+@pytest.mark.parametrize("conditions", [None, lambda past: np.ones(len(past.prices))])
+def test_without_information_the_forecast_is_the_mean_and_ledoit_wolf(conditions):
+    past = Past(planted_market(60, 8, rng=0)[0])
+    excess = past.returns.sub(past.returns.mean(axis=1), axis=0)
+    mean, cov = LongShort(conditions).forecast(past)
+    np.testing.assert_allclose(mean, excess.mean())
+    np.testing.assert_allclose(cov, ledoit_wolf(excess)[0], atol=1e-15)
+
+
+def test_a_planted_signal_is_found_and_a_shuffled_one_is_not():
+    prices, volumes = planted_market(260, strength=0.4, rng=0)
+    shuffled = np.random.default_rng(0).permutation(volumes.to_numpy())
+    strategy = paper_strategies()["long/short, indicators"]
+    found = backtest(prices, strategy, volumes=volumes).summary().iloc[0]
+    lost = backtest(prices, strategy, volumes=shuffled).summary().iloc[0]
+    assert found["Sharpe 2.5%"] > max(0, lost["Sharpe"])
+    assert lost["Sharpe 2.5%"] < 0
+
+
+@pytest.mark.parametrize("name", list(paper_strategies())[1:])
+def test_awkward_markets_stay_within_the_constraints(name):
+    prices, volumes = planted_market(30, 25, rng=0)  # fewer days than assets
+    prices[1], prices[2], volumes[3], volumes[4] = prices[0], 0.1, 0.0, np.nan
+    prices.loc[:3, 5] = np.nan
+    strategy = paper_strategies((2, 5), risk_appetite=1.0)[name]
+    weights = backtest(prices, strategy, window=20, volumes=volumes).weights
+    np.testing.assert_allclose(weights.sum(axis=1), 0, atol=1e-8)
+    np.testing.assert_allclose(weights.abs().sum(axis=1).max(), 2)
+    assert not backtest(prices[[0]], strategy, window=20).weights.any(axis=None)

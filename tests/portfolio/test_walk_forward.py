@@ -1,0 +1,177 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+from kfin.portfolio import (
+    backtest,
+    backtest_schedules,
+    compare,
+    equal_weight,
+    information_ratio,
+    paper_strategies,
+    planted_market,
+)
+from kfin.portfolio.ledger import sharpe_ratio
+
+STRATEGIES = paper_strategies(spans=(2, 5))
+
+
+def reversal(past):
+    last = past.returns.iloc[-1]
+    return 20 * (last.mean() - last)
+
+
+def test_a_ledger_worked_by_hand():
+    prices = pd.DataFrame({"a": [100, 100, 110, 99], "b": [50, 50, 45, 54]})
+    run = backtest(prices, lambda past: [0.5, -0.5], window=1, cost=0.01)
+    # Buy 0.5 of a, sell 0.5 of b and pay 0.01. They become 0.55 and -0.45 of a wealth of 1.09.
+    traded = (0.55 - 0.545) + (0.545 - 0.45)
+    final = 1.09 - 0.545 * 0.1 - 0.545 * 0.2 - 0.01 * traded
+    np.testing.assert_allclose(run.wealth, [1, 1.09, final])
+    np.testing.assert_allclose(run.turnover, [1, traded / 1.09])
+    np.testing.assert_allclose(run.gross_returns, [0.1, -0.15])
+    assert run.summary()["drawdown"].item() == pytest.approx(1 - final / 1.09)
+
+
+@pytest.mark.parametrize(("delay", "rebalance"), [(0, 1), (0, 4), (2, 1), (3, 5)])
+def test_against_a_ledger_of_shares_and_cash(delay, rebalance):
+    prices, _ = planted_market(40, 3, rng=0)
+    closes, shares, cash, wealth = prices.to_numpy(), np.zeros(3), 1.0, []
+    for day in range(5, 40):
+        wealth.append(cash + shares @ closes[day])
+        if (seen := day - delay) in range(5, 40, rebalance):
+            last = closes[seen] / closes[seen - 1] - 1
+            bought = 20 * (last.mean() - last) * wealth[-1] / closes[day] - shares
+            cash -= bought @ closes[day] + 0.002 * np.abs(bought) @ closes[day]
+            shares += bought
+    run = backtest(prices, reversal, window=5, cost=0.002, delay=delay, rebalance=rebalance)
+    np.testing.assert_allclose(run.wealth, wealth)
+    runs = backtest_schedules(prices, reversal, [(1, 3), (delay, rebalance)], window=5, cost=0.002)
+    np.testing.assert_allclose(runs[delay, rebalance].wealth, wealth)
+
+
+@pytest.mark.parametrize("name", STRATEGIES)
+def test_changing_the_future_leaves_earlier_weights_alone(name):
+    prices, volumes = planted_market(62, 4, strength=0.9, rng=0)
+    other_prices, other_volumes = planted_market(62, 4, rng=1)
+    other_prices.iloc[:, 0] = np.nan  # a delisting cannot be foreseen either
+    other_prices.iloc[:56], other_volumes.iloc[:56] = prices.iloc[:56], volumes.iloc[:56]
+    first = backtest(prices, STRATEGIES[name], window=50, volumes=volumes).weights
+    second = backtest(other_prices, STRATEGIES[name], window=50, volumes=other_volumes).weights
+    pd.testing.assert_frame_equal(first.loc[:55], second.loc[:55], check_exact=True)
+    assert not first.loc[56].equals(second.loc[56])
+
+
+def test_look_ahead_shows_the_traded_day_and_is_labelled():
+    prices, _ = planted_market(30, 3, rng=0)
+    run = backtest(prices, reversal, window=5, look_ahead=True)
+    assert (run.gross_returns < 0).all()
+    assert "look-ahead" in repr(run)
+    assert list(compare({"reversal": run}).index) == ["reversal (look-ahead)"]
+
+
+def test_a_strategy_cannot_alter_the_prices():
+    def vandal(past):
+        past.prices.iloc[:] = 1.0
+        return equal_weight(past)
+
+    prices, _ = planted_market(20, 3, rng=0)
+    expected = backtest(prices.copy(), equal_weight, window=5).wealth
+    pd.testing.assert_series_equal(backtest(prices, vandal, window=5).wealth, expected)
+
+
+def test_a_returned_function_is_handed_the_drifted_weights():
+    prices, _ = planted_market(20, 2, rng=0)
+    run = backtest(prices, lambda past: lambda w: w if w.any() else w + 0.5, window=1, cost=0)
+    np.testing.assert_allclose(run.wealth, (prices[1:] / prices.iloc[1]).mean(axis=1))
+    assert run.turnover.sum() == 1
+
+
+def test_ruin_ends_the_run():
+    run = backtest([[1.0], [1.0], [2.5], [1.0], [0.5]], lambda past: [-1], window=1)
+    assert run.ruined
+    assert run.wealth.tolist() == [1, 0]
+    assert run.summary()["drawdown"].item() == 1
+
+
+def test_late_listings_gaps_and_delistings():
+    prices = pd.DataFrame(1.0, range(16), ["old", "late", "gap", "gone"])
+    prices.loc[:3, "late"] = prices.loc[5:6, "gap"] = prices.loc[7:, "gone"] = np.nan
+    prices.loc[7:, "gap"] = 2.0
+    run = backtest(prices, equal_weight, window=2, cost=0)
+    assert run.weights["late"].gt(0).idxmax() == 6
+    assert run.weights.loc[6, "gap"] == pytest.approx(1 / 3)  # it cannot be cut to a quarter
+    assert run.wealth.iloc[-1] == pytest.approx(4 / 3)  # and the move across the gap is earned
+    assert run.weights.loc[11, "gone"] > 0
+    assert run.weights.loc[12].tolist() == pytest.approx([1 / 3, 1 / 3, 1 / 3, 0])
+    assert run.turnover[12] == pytest.approx(run.weights.loc[11, "gone"] + 3 / 12)
+
+
+def test_weights_and_volumes_are_matched_by_name():
+    prices = pd.DataFrame({"a": [1.0, 1, 1], "b": [1.0, 1, 2]})
+    volumes = pd.DataFrame({"b": [9.0] * 3, "a": [1.0] * 3})
+    run = backtest(prices, lambda p: {p.volumes.sum().idxmax(): 1}, window=1, volumes=volumes)
+    assert run.weights.loc[1].to_dict() == {"a": 0, "b": 1}
+
+
+def test_workers_change_nothing():
+    prices, volumes = planted_market(60, 4, strength=0.9, rng=0)
+    options = {"strategy": STRATEGIES["long/short, indicators"], "window": 50, "volumes": volumes}
+    spread = backtest(prices, n_jobs=2, **options)
+    pd.testing.assert_frame_equal(spread.weights, backtest(prices, **options).weights)
+
+
+@pytest.mark.parametrize(("frequency", "year"), [("D", 365.25), ("B", 261), ("W", 52.18)])
+def test_summary_follows_the_calendar(frequency, year):
+    prices, _ = planted_market(200, 3, rng=0)
+    prices.index = pd.date_range("2020-01-01", periods=200, freq=frequency)
+    run = backtest(prices, reversal, window=5)
+    returns, row = run.wealth.pct_change(), run.summary().iloc[0]
+    assert row["Sharpe"] == pytest.approx(returns.mean() / returns.std() * year**0.5, rel=0.01)
+    assert row["return"] == pytest.approx(row["Sharpe"] * row["volatility"])
+
+
+def test_nothing_is_earned_at_the_break_even_cost():
+    prices, _ = planted_market(100, 3, rng=0)
+    options = {"strategy": lambda past: -reversal(past), "window": 1, "look_ahead": True}
+    before = backtest(prices, cost=0, **options).summary().iloc[0]
+    after = backtest(prices, cost=before["break-even bp"] / 1e4, **options).summary()
+    assert abs(after["return"].item()) < 0.03 * before["return"]
+
+
+def test_the_information_ratio_sees_a_small_steady_difference():
+    prices, _ = planted_market(100, 3, rng=0)
+    free, charged = (backtest(prices, reversal, window=1, cost=cost) for cost in (0, 1e-4))
+    assert information_ratio(free, charged)["2.5%"] > 0
+    assert information_ratio(free, free).tolist() == [0, 0, 0]
+
+
+def test_the_sharpe_interval_has_its_width_and_sees_autocorrelation():
+    noise = np.random.default_rng(0).standard_normal(2_003)
+    smooth = np.convolve(noise, np.ones(4), "valid")
+    width = 2 * 1.96 * np.sqrt(252 / 2_000)
+    assert np.ptp(sharpe_ratio(noise, 252, 0)) == pytest.approx(width, rel=0.2)
+    assert np.ptp(sharpe_ratio(smooth, 252, 0)) == pytest.approx(2 * width, rel=0.2)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"window": 9}, "prices has 10 rows"),
+        ({"delay": -1}, "delay is -1"),
+        ({"rebalance": 0}, "rebalance is 0"),
+        ({"cost": -0.1}, "cost is -0.1"),
+        ({"prices": np.zeros((10, 2))}, "prices holds 0.0"),
+        ({"prices": np.full((10, 2), np.nan)}, "no asset is listed"),
+        ({"prices": pd.DataFrame(np.ones((10, 2)))[::-1]}, "oldest first"),
+        ({"volumes": np.ones((9, 2))}, "volumes has shape"),
+        ({"volumes": pd.DataFrame(np.ones((10, 1)))}, r"volumes lacks \[1\]"),
+        ({"strategy": "index"}, "strategy is 'index'"),
+        ({"strategy": lambda past: [1.0]}, "return 2 weights"),
+        ({"strategy": lambda past: [1.0, np.nan]}, "result on 3 holds nan"),
+        ({"strategy": lambda past: {"x": 1.0}}, r"names \['x'\]"),
+    ],
+)
+def test_bad_input_is_refused_by_name(options, message):
+    with pytest.raises(ValueError, match=message):
+        backtest(**{"prices": np.ones((10, 2)), "strategy": equal_weight, "window": 3, **options})

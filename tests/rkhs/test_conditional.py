@@ -1,0 +1,154 @@
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.special import ndtr
+from scipy.stats import ks_2samp
+from sklearn.linear_model import Ridge
+
+import kfin
+from kfin.rkhs.conditional import LATENTS, METHODS, ConditionalGenerator
+from kfin.rkhs.conditional_mean import Conditions, standardise
+from kfin.rkhs.known_laws import (
+    CONDITIONS,
+    KNOWN_LAWS,
+    correlations,
+    slope_and_deviation,
+    turning_pair,
+)
+
+
+def fit(X, Y, method="residual", latent="identity"):
+    return ConditionalGenerator(method, latent=latent, rng=0).fit(X, Y)
+
+
+@pytest.mark.parametrize("latent", LATENTS)
+@pytest.mark.parametrize("method", ["residual", "triangular"])
+def test_a_gaussian_pair_keeps_its_slope_and_deviation(method, latent):
+    model = fit(*KNOWN_LAWS["linear"].sample(1_000, 0), method, latent)
+    assert slope_and_deviation(model) == pytest.approx((0.8, 0.6), abs=0.06)
+
+
+def test_free_matching_gives_the_square_root_of_the_covariance():
+    # Between Gaussians the transport is that root, whose off-diagonal entry is 1 / sqrt(5).
+    model = fit(*KNOWN_LAWS["linear"].sample(1_000, 0), "paper")
+    assert slope_and_deviation(model) == pytest.approx((0.2**0.5, 0.8**0.5), abs=0.06)
+
+
+@pytest.mark.parametrize("name", ["curved", "two branches"])
+def test_known_laws_are_recovered_better_than_by_nadaraya_watson(name):
+    law = KNOWN_LAWS[name]
+    x, y = law.sample(1_000, 0)
+    assert law.distance(fit(x, y), 0) < min(0.06, law.distance(fit(x, y, "nadaraya_watson"), 0))
+
+
+def test_probability_moves_between_modes_that_stay_put():
+    rng = np.random.default_rng(0)
+    x = rng.standard_normal(800)
+    y = np.sign(x + rng.standard_normal(800)) + 0.1 * rng.standard_normal(800)
+    draws = fit(x, y).sample(CONDITIONS, 2_000, rng=0)[:, :, 0]
+    assert np.mean(np.abs(draws) < 0.5) < 0.01
+    np.testing.assert_allclose((draws > 0).mean(axis=1), ndtr(CONDITIONS), atol=0.1)
+
+
+def test_a_correlation_that_turns_with_x():
+    error = correlations(fit(*turning_pair(1_000, 0))) - np.tanh(CONDITIONS)
+    assert np.abs(error).mean() < 0.1
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_pure_noise_gives_the_marginal_law_at_the_training_points(seed):
+    rng = np.random.default_rng(seed)
+    X, y = rng.standard_normal((400, 15)), rng.exponential(size=400)
+    model = fit(X, y)
+    assert model.mean(X).std() <= 0.15 * y.std()
+    assert ks_2samp(model.sample(X[y.argmax()], 4_000, rng=0).ravel(), y).statistic < 0.08
+
+
+@pytest.mark.parametrize("latent", LATENTS)
+@pytest.mark.parametrize("outputs", [1, 6])
+def test_one_condition_is_found_among_noise(outputs, latent):
+    rng = np.random.default_rng(0)
+    X, Y = rng.standard_normal((500, 15)), 0.6 * rng.standard_normal((400, outputs))
+    Y[:, 0] += 0.8 * X[:400, 3]
+    error = fit(X[:400], Y, latent=latent).mean(X[400:])[:, 0] - 0.8 * X[400:, 3]
+    assert error.std() < 0.25
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_moments_are_those_of_the_draws(method):
+    x, Y = turning_pair(300, 0)
+    model = fit(x, (Y * np.exp(x / 3)[:, None] + x[:, None]) * [1, 3], method)
+    for at, draws in zip([-1.0, 0.5], model.sample([-1.0, 0.5], 40_000, rng=0), strict=True):
+        size = draws.std(axis=0)
+        np.testing.assert_allclose(model.mean(at)[0] / size, draws.mean(axis=0) / size, atol=0.03)
+        scaled = model.covariance(at)[0] / np.outer(size, size)
+        np.testing.assert_allclose(scaled, np.corrcoef(draws.T), atol=0.05)
+
+
+def test_left_out_errors_are_those_of_refitting():
+    x, y = KNOWN_LAWS["curved"].sample(30, 0)
+    basis = Conditions(standardise(x[:, None])[0]).bases(np.arange(1))[1]
+    weights = np.linspace(0.5, 1.5, 30)
+    y -= weights @ y / 30
+    slopes, errors = basis.ridge((y * weights**0.5)[:, None], weights)
+    features = basis.features - weights @ basis.features / 30
+    pull = features.T @ (weights * (y - features @ slopes[:, 0]))
+    penalty = pull @ slopes[:, 0] / (slopes**2).sum()  # from the normal equations
+    for row in range(0, 30, 7):
+        rest = np.arange(30) != row
+        refit = Ridge(penalty).fit(features[rest], y[rest], weights[rest])
+        expected = y[row] - refit.predict(features[[row]])[0]
+        assert errors[row, 0] / weights[row] ** 0.5 == pytest.approx(expected, rel=1e-5)
+
+
+def test_units_do_not_matter():
+    x, y = KNOWN_LAWS["curved"].sample(200, 0)
+    rescaled = fit(1e6 * x + 5, 1e-8 * y).sample(1e6 * CONDITIONS + 5, 10, rng=0)
+    np.testing.assert_allclose(rescaled * 1e8, fit(x, y).sample(CONDITIONS, 10, rng=0), atol=1e-4)
+
+
+@pytest.mark.parametrize("latent", LATENTS)
+@pytest.mark.parametrize("method", METHODS)
+def test_constants_ties_few_rows_and_remote_conditions(method, latent):
+    rng = np.random.default_rng(0)
+    group = rng.integers(2, size=100)
+    X, Y = np.c_[group, np.ones(100)], np.c_[group + rng.normal(0, 0.1, 100), np.full(100, 0.1)]
+    for rows in (3, 100):
+        draws = fit(X[:rows], Y[:rows], method, latent).sample([[0, 1], [1, 1], [1e6, 7]], 200, 0)
+        assert np.isfinite(draws).all()
+        np.testing.assert_allclose(draws[:, :, 1], 0.1)
+    if method != "paper":
+        np.testing.assert_allclose(draws[:2, :, 0].mean(axis=1), [0, 1], atol=0.1)
+
+
+def test_labels_are_matched_and_saved(tmp_path):
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame(rng.standard_normal((100, 2)), columns=["a", "b"])
+    model = fit(X, (X["a"] + rng.normal(0, 0.1, 100)).rename("y"))
+    x = pd.DataFrame({"b": [0.0, 0.0], "a": [1.0, -1.0]}, ["up", "down"])
+    assert model.mean(x)["y"].to_dict() == pytest.approx({"up": 1, "down": -1}, abs=0.1)
+    assert model.mean(x.loc["up"])["y"].item() == pytest.approx(1, abs=0.1)
+    with pytest.raises(ValueError, match=r"missing \['a'\]"):
+        model.mean(x[["b"]])
+    kfin.save(model, tmp_path / "model.kfin")
+    loaded = kfin.load(tmp_path / "model.kfin")
+    np.testing.assert_array_equal(loaded.sample(x, 5, rng=0), model.sample(x, 5, rng=0))
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: ConditionalGenerator("free"), "method is 'free'"),
+        (lambda: ConditionalGenerator().mean([0.0]), "call fit first"),
+        (lambda: ConditionalGenerator().sample([0.0], 1), "call fit first"),
+        (lambda: fit(range(5), range(4)), "X has 5 rows and Y has 4"),
+        (lambda: fit([0, 1, np.nan], range(3)), "X holds nan"),
+        (lambda: fit(pd.Series(range(5)), pd.Series(range(5))[::-1]), "label their rows"),
+        (lambda: fit(range(5), range(5)).sample([[0, 0]], 1), "x has 2 columns"),
+        (lambda: fit(range(5), range(5)).sample(0, 0), "n is 0"),
+        (lambda: fit(range(5), range(5)).sample(0, 10**10), "past the limit"),
+    ],
+)
+def test_bad_input_is_refused_by_name(call, message):
+    with pytest.raises(ValueError, match=message):
+        call()
