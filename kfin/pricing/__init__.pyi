@@ -1,2 +1,12 @@
+from .calls import call_pricer as call_pricer
+from .calls import import_pricer as import_pricer
+from .calls import split_table as split_table
+from .greeks import Greeks as Greeks
+from .pricers import BasketOption as BasketOption
+from .pricers import BestOfCall as BestOfCall
+from .pricers import Book as Book
+from .pricers import MonteCarloBasketCall as MonteCarloBasketCall
+from .pricers import example_pricers as example_pricers
 from .reverse import reverse_stress as reverse_stress
 from .surrogate import Surrogate as Surrogate
+from .taylor import taylor_prices as taylor_prices

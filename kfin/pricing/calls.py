@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import numpy as np
+import pandas as pd
 
 from kfin.checks import Array
 from kfin.parallel import map_jobs
@@ -78,3 +79,18 @@ def import_pricer(name: str) -> Pricer:
     if not callable(pricer := getattr(module, function_name, None)):
         raise ValueError(f"pricer is {name!r}, but {module_name} has no such function.")
     return pricer
+
+
+def split_table(table: pd.DataFrame) -> tuple[pd.DataFrame, pd.Series | pd.DataFrame]:
+    """An outside engine's table as (scenarios, prices).
+
+    The prices are the columns whose name starts with "price", "pnl" or "p&l", in any case.
+    """
+    priced = table.columns.astype(str).str.strip().str.match("price|pnl|p&l", case=False)
+    if priced.all() or not priced.any():
+        raise ValueError(
+            f"The table's columns are {list(table.columns)}; start the names of its results, and "
+            "not those of its risk factors, with 'price' or 'pnl'."
+        )
+    prices = table.loc[:, priced]
+    return table.loc[:, ~priced], prices.iloc[:, 0] if prices.shape[1] == 1 else prices

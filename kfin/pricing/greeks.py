@@ -1,13 +1,13 @@
 """Prices with their sensitivities, and how to get them from any pricer by bumping."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from kfin.checks import Array, check_result_size
+from kfin.checks import Array, check_result_size, column_labels
 from kfin.pricing.calls import Pricer, call_pricer
 from kfin.results import ShownAsTable, labelled
 
@@ -39,6 +39,18 @@ class Greeks(ShownAsTable):
     theta: Any
     n_repriced: int = 0
 
+    @classmethod
+    def split(
+        cls, price: Array, gradient: Array, hessian: Array | None, time: int | None, n_repriced: int
+    ) -> "Greeks":
+        """From derivatives in all columns, of which the one at position `time` is time."""
+        if time is None:
+            return cls(price, gradient, hessian, None, n_repriced)
+        last = time == gradient.shape[-1] - 1  # then a slice does, and spares a copy
+        assets = slice(-1) if last else np.arange(gradient.shape[-1]) != time
+        gamma = None if hessian is None else hessian[..., assets][..., assets, :]
+        return cls(price, gradient[..., assets], gamma, gradient[..., time], n_repriced)
+
     def summary(self) -> pd.DataFrame:
         """Price, deltas and theta: one row per scenario and instrument."""
         delta = self.delta
@@ -48,9 +60,11 @@ class Greeks(ShownAsTable):
         table.insert(0, "price", np.ravel(self.price))
         return table if self.theta is None else table.assign(theta=np.ravel(self.theta))
 
-    def with_labels(self, index: pd.Index, assets: Sequence[Any]) -> "Greeks":
+    def with_labels(
+        self, index: pd.Index, assets: Sequence[Any], instruments: Sequence[Any] | None = None
+    ) -> "Greeks":
         """The same numbers as pandas objects."""
-        rows = (index, *[None] * (self.price.ndim - 1))
+        rows = (index, instruments)[: self.price.ndim]
         return Greeks(
             labelled(self.price, *rows),
             labelled(self.delta, *rows, assets),
@@ -58,6 +72,19 @@ class Greeks(ShownAsTable):
             None if self.theta is None else labelled(self.theta, *rows),
             self.n_repriced,
         )
+
+
+def find_time(scenarios: Any, time: Hashable | None, pricer: object) -> int | None:
+    """The position of the time column: as given, else as labelled, else as the pricer declares."""
+    width, labels = np.shape(scenarios)[1], column_labels(scenarios) or []
+    if time is None:
+        names = [str(label).lower() for label in labels]
+        time = names.index(TIME) if TIME in names else getattr(pricer, "time_column", None)
+    elif time in labels:
+        return labels.index(time)
+    if time is not None and not (isinstance(time, int) and -width <= time < width):
+        raise ValueError(f"time is {time!r}; pass the label or position of a column.")
+    return None if time is None else time % width
 
 
 def bump(

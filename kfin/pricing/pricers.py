@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -34,6 +34,7 @@ class _Option:
     strike: float
     maturity: float = 30.0
     volatility: float = 0.25
+    time_column: ClassVar[int] = -1  # tells `Surrogate` where time is in unlabelled scenarios
 
     def __post_init__(self) -> None:
         if as_finite(self.weights, "weights").ndim != 1:
@@ -167,6 +168,7 @@ class Book:
 
     instruments: Sequence[Any]
     quantities: Any = None
+    time_column: ClassVar[int] = -1
 
     def __post_init__(self) -> None:
         count = check_count(len(self.instruments), "the number of instruments")

@@ -115,21 +115,13 @@ class Expansion:
 
     def axes(self) -> Array:
         """(R, D): the directions of Z along which the kernels vary, each as long as it counts."""
-        return self._standard_axes() * self.inputs.inverse_scale
+        axes = [block.transform * np.sqrt(block.weight) for block in self.metric.blocks]
+        return np.vstack(axes) * self.inputs.inverse_scale
 
-    def _standard_axes(self) -> Array:
-        return np.vstack([block.transform * np.sqrt(block.weight) for block in self.metric.blocks])
-
-    def near_miss(self, Z: Array, tolerance: Array) -> np.ndarray:
-        """Whether one of the three data points nearest to each row was missed when left out."""
-        missed = (np.abs(self.residuals) > tolerance).any(axis=1)
-        if not missed.any():
-            return np.zeros(len(Z), dtype=bool)
-        from sklearn.neighbors import NearestNeighbors
-
-        axes = self._standard_axes().T
-        search = NearestNeighbors(n_neighbors=min(3, len(missed))).fit(self.checked @ axes)
-        return missed[search.kneighbors(self.inputs.standardise(Z) @ axes)[1]].any(axis=1)
+    def left_out(self) -> Array:
+        """The points, in the units of Z, whose leave-one-out errors are `residuals`."""
+        inverse = self.inputs.inverse_scale
+        return self.inputs.mean + self.checked / np.where(inverse > 0, inverse, 1)
 
     def deviations(self, Z: Array) -> Array:
         """(N, P) expected errors: the power function, scaled to the leave-one-out residuals."""

@@ -15,7 +15,7 @@ from kfin.rkhs.solvers import Samples, System
 BEND = 0.5
 LEAST_RIDGE = 1e-14
 _SEARCH_KERNEL = "inverse_multiquadric"  # between the Gaussian and the Matérn in smoothness
-_SOLVED = 2e-4  # an error, in standard deviations, at which a second structure is not worth trying
+_SOLVED = 5e-5  # an error, in standard deviations, at which a second structure is not worth trying
 _WIDEST_STRUCTURE = 64  # inputs; past it only their own length scales are learned
 
 
@@ -30,12 +30,12 @@ class Settings:
 
 
 def error(candidate: System) -> float:
-    """The leave-one-out error: the geometric mean of its RMS and its mean size.
+    """The leave-one-out error: the geometric mean of its RMS and its median size.
 
     The RMS alone is decided by one or two outlying points.
     """
     residuals = candidate.solution.residuals
-    return float(np.sqrt(np.sqrt(np.mean(residuals**2)) * np.mean(np.abs(residuals))))
+    return float(np.sqrt(np.sqrt(np.mean(residuals**2)) * np.median(np.abs(residuals))))
 
 
 def _fair_error(candidate: System) -> float:
@@ -62,7 +62,7 @@ class Search:
         if not self.settings.isotropic and count >= 3 * width + 10:
             found.append(separate := self._climb(found[0], 7))
             if 1 < width <= _WIDEST_STRUCTURE:
-                found.append(turned := self._turn(separate, 4, 4))
+                found.append(turned := self._turn(separate, 6, 4))
                 if error(turned) > _SOLVED:
                     found.append(self._climb(turned, 10, turning=1))
                     found.append(self._additive(separate))
@@ -147,26 +147,27 @@ class Search:
         return best
 
     def _additive(self, separate: System) -> System:
-        """A block per input, each with the one input that interacts most, and a joint block."""
-        X, joint = self.samples.X, separate.metric.blocks[0].transform
-        width = X.shape[1]
-        identity = np.eye(width)
+        """A block per input and a joint one; then, if it helps, one input shared by all blocks."""
+        X = self.samples.X
+        identity, share = np.eye(X.shape[1]), 1 / (X.shape[1] + 1)
+        transforms = [*0.6 * identity[:, None], separate.metric.blocks[0].transform]
+        blocks = [Block.around(X, transform, BEND, share) for transform in transforms]
+        plain = self._climb(self.solve(replace(separate.metric, blocks=blocks), 1e-4), 5)
+        plain = self._turn(plain, 1, 4)
+        if error(plain) > 3 * error(separate):
+            return plain
 
-        def with_joint(transforms: list[Array]) -> System:
-            share = 1 / (len(transforms) + 1)
-            blocks = [Block.around(X, part, BEND, share) for part in [*transforms, joint]]
-            return self.solve(replace(separate.metric, blocks=blocks), 1e-5)
+        def sharing(axes: Array) -> System:
+            *own, joint = plain.metric.blocks
+            blocks = [Block.around(X, np.vstack([b.transform, axes]), BEND, b.weight) for b in own]
+            return self.solve(replace(plain.metric, blocks=[*blocks, joint]), plain.ridge)
 
         # Let every input faintly into every block, and see which one the likelihood wants most.
-        probe = with_joint([np.diag(0.6 * axis + 0.002) for axis in identity])
-        pull = slopes(probe, X)[0][: width**2].reshape(width, width, width)
-        hub = np.argmin((np.einsum("bii->bi", pull) * (1 - identity)).sum(axis=0))
-        pairs = [[0.6 * identity[i], 0.1 * identity[hub]] for i in range(width) if i != hub]
-        start = with_joint([*map(np.array, pairs), 0.6 * identity[[hub]]])
-        found = self._climb(start, 6)
-        if error(found) < 1.5 * error(separate):
-            found = self._turn(found, 3, 6)
-        return found
+        pulls = slopes(sharing(1e-4 * identity), X)[0][: len(identity) * (len(identity) + 1)]
+        pulls = np.einsum("bii->bi", pulls.reshape(len(identity), -1, len(identity))[:, 1:])
+        hub = np.argmin((pulls * (1 - identity)).sum(axis=0))
+        shared = self._turn(self._climb(sharing(0.05 * identity[[hub]]), 6), 3, 5)
+        return min(plain, shared, key=_fair_error)
 
     def _prune(self, candidate: System) -> System:
         """Drop axes and blocks that hardly count, unless the fit misses them."""

@@ -1,0 +1,159 @@
+"""Where to call a pricer."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import ndtri
+
+from kfin.checks import Array
+from kfin.rkhs.kernels import expand, gram
+from kfin.storage import storable
+
+DESIGNS = ("wide", "random", "clustering", "discrepancy")
+
+_WIDENING = 1.0, 2.5  # of the wide design's points against the scenarios: 1.6 at the median
+_EDGE_SHARE, _EDGE_STRETCH = 0.15, 1.25  # its copies of the most unusual scenarios
+_SHRINKAGE = 0.02  # of the correlations, so that even twin assets are moved apart
+_FLAT_KURTOSIS = 2.2  # a uniform law has 1.8 and a normal one 3
+_POOL = 10_000
+
+
+@storable()
+@dataclass(frozen=True, eq=False)
+class Shape:
+    """The scenarios' law, as far as a design needs it.
+
+    `tailed` columns have scores: white, and normal for a lognormal market. The others (time, a
+    constant, a grid) have no tails and keep between `low` and `high`, as every design point does.
+    """
+
+    tailed: np.ndarray
+    logged: np.ndarray
+    mean: Array
+    root: Array
+    whitener: Array
+    low: Array
+    high: Array
+
+    @classmethod
+    def of(cls, scenarios: Array, time: int | None) -> "Shape":
+        low, high = scenarios.min(axis=0), scenarios.max(axis=0)
+        constant = high - low <= 1e-14 * np.abs(high)
+        squares = (scenarios - scenarios.mean(axis=0)) ** 2
+        tailed = ~constant & (
+            (squares**2).mean(axis=0) > _FLAT_KURTOSIS * squares.mean(axis=0) ** 2
+        )
+        if time is not None:
+            tailed[time] = False
+        values = scenarios[:, tailed]
+        logged = (low[tailed] > 0) & (np.log(np.maximum(values, 1e-300)).std(axis=0) < 0.7)
+        values[:, logged] = np.log(values[:, logged])
+        mean, scale = values.mean(axis=0), values.std(axis=0)
+        standard = (values - mean) / scale
+        variances, axes = np.linalg.eigh(standard.T @ standard / len(standard))
+        deviations = np.sqrt((1 - _SHRINKAGE) * np.maximum(variances, 0) + _SHRINKAGE)
+        axes = axes * np.where(axes.sum(axis=0) < 0, -1, 1)  # the same on every processor
+        root = (axes * deviations).T[::-1] * scale
+        whitener = (axes / deviations)[:, ::-1] / scale[:, None]
+
+        # A sample misses the ends of its range by about 1/N. No column changes sign.
+        margin = np.where(tailed, np.inf, (high - low) * min(5 / len(scenarios), 0.05))
+        floor = np.where(low >= 0, np.maximum(low - margin, 0.2 * low), low - margin)
+        ceiling = np.where(high <= 0, np.minimum(high + margin, 0.2 * high), high + margin)
+        # Towards zero, a constant stays a valid maturity, volatility or correlation.
+        floor[constant] = np.minimum(low, 0.9 * low)[constant]
+        ceiling[constant] = np.maximum(high, 0.9 * high)[constant]
+        if time is not None:
+            floor[time] = min(floor[time], 0)
+            ceiling[time] = ceiling[time] if ceiling[time] > floor[time] else 1
+        return cls(tailed, logged, mean, root, whitener, floor, ceiling)
+
+    def scores(self, points: Array) -> Array:
+        values = points[:, self.tailed]
+        values[:, self.logged] = np.log(np.maximum(values[:, self.logged], 1e-300))
+        return (values - self.mean) @ self.whitener
+
+    def radii(self, points: Array) -> Array:
+        """Mahalanobis distances."""
+        scores = self.scores(points)
+        return np.sqrt(np.einsum("nd,nd->n", scores, scores))
+
+    def points(self, scores: Array, shares: Array) -> Array:
+        """Scenarios from their scores and from `shares` in [0, 1] of the other columns' ranges."""
+        values = self.mean + scores @ self.root
+        values[:, self.logged] = np.exp(values[:, self.logged])
+        points, flat = np.empty((len(scores), len(self.low))), ~self.tailed
+        points[:, self.tailed] = values
+        # Chebyshev spacing: slopes are wanted at the ends of a range, and are hardest there.
+        points[:, flat] = self.high[flat] - np.cos(np.pi / 2 * shares) ** 2 * (
+            self.high[flat] - self.low[flat]
+        )
+        return np.clip(points, self.low, self.high)
+
+
+def choose_design(
+    design: str, scenarios: Array, shape: Shape, count: int, rng: np.random.Generator
+) -> Array:
+    """Up to `count` points at which to call the pricer."""
+    from scipy.stats import qmc
+
+    tailed = int(shape.tailed.sum())
+    sobol = qmc.Sobol(scenarios.shape[1], rng=rng).random_base2(int(np.ceil(np.log2(count))))
+    normals, shares = ndtri(np.clip(sobol[:count, :tailed], 1e-4, 1 - 1e-4)), sobol[:count, tailed:]
+    if design == "wide":
+        scores = np.geomspace(*_WIDENING, count)[::-1, None] * normals
+        if tailed:
+            edges = _far_apart(shape.scores(scenarios), int(_EDGE_SHARE * count))
+            scores[count - len(edges) :] = _EDGE_STRETCH * edges
+        points = shape.points(scores, shares)
+        flat = ~shape.tailed  # the first points reach the very ends of these ranges
+        points[0, flat], points[1, flat] = shape.low[flat], shape.high[flat]
+        return points
+
+    pool = np.unique(scenarios[rng.permutation(len(scenarios))[: max(_POOL, count)]], axis=0)
+    count, fixed = min(count, len(pool)), np.ptp(pool, axis=0) == 0
+    mean, scale = pool.mean(axis=0), np.where(fixed, 1, pool.std(axis=0))
+    if design == "clustering":
+        from sklearn.cluster import KMeans
+
+        clusters = KMeans(count, n_init=1, random_state=int(rng.integers(2**31)))
+        points = mean + scale * clusters.fit((pool - mean) / scale).cluster_centers_
+    elif design == "discrepancy":
+        points = pool[_herd((pool - mean) / scale / np.sqrt(pool.shape[1]), count)]
+    else:
+        points = pool[rng.permutation(len(pool))[:count]]
+    points[:, fixed] = shape.points(normals, shares)[:count, fixed]
+    return points
+
+
+def _far_apart(scores: Array, count: int) -> Array:
+    """Outlying rows, each the farthest from the centre and from those before it."""
+    norms = np.einsum("nd,nd->n", scores, scores)
+    outer = np.argsort(-norms, kind="stable")[: max(count, min(len(scores) // 10, _POOL))]
+    scores, gaps, chosen = scores[outer], norms[outer], []
+    while len(chosen) < count and gaps.max() > 0:
+        chosen.append(gaps.argmax())
+        gaps = np.minimum(gaps, ((scores - scores[chosen[-1]]) ** 2).sum(axis=1))
+    return scores[chosen]
+
+
+def _herd(points: Array, count: int) -> list[int]:
+    """Greedily, the rows whose kernel discrepancy from all of them is least."""
+    attraction = expand("matern", points, points, np.full((len(points), 1), 1 / len(points)))[:, 0]
+    repulsion, chosen = np.zeros(len(points)), []
+    for taken in range(1, count + 1):
+        chosen.append(int(np.argmax(attraction - repulsion / taken)))
+        repulsion += gram("matern", points[chosen[-1:]], points)[0]
+        attraction[chosen[-1]] = -np.inf
+    return chosen
+
+
+def choose_checks(radii: Array, count: int, rng: np.random.Generator) -> tuple[np.ndarray, Array]:
+    """Rows to validate on, and the share of the scenarios that each stands for.
+
+    One comes from each band of radius. The bands narrow outwards, where the errors are.
+    """
+    ranked = np.argsort(-radii, kind="stable")
+    steps = np.arange(count + 1)
+    bands = steps + np.round((len(radii) - count) * (steps / count) ** 3).astype(int)
+    return ranked[rng.integers(bands[:-1], bands[1:])], np.diff(bands) / len(radii)
