@@ -71,6 +71,13 @@ def standardised(series: pd.DataFrame) -> tuple[pd.DataFrame, Array, Array]:
     return (series - centre) / scale, centre, scale
 
 
+def labelled_like(given: Any, values: Array, table: pd.DataFrame) -> Any:
+    """`values` on the last dates of `table`, if the user's input had labels."""
+    if not isinstance(given, pd.DataFrame | pd.Series):
+        return values
+    return pd.DataFrame(values, table.index[len(table) - len(values) :], table.columns)
+
+
 class CheckedMap:
     """Input checks and labels around the `_fit`, `_forward` and `_inverse` of kfin's own maps."""
 
@@ -88,10 +95,7 @@ class CheckedMap:
     def forward(self, series: Any) -> Any:
         """Map a (T, D) series to its (T - lag, D) noise. A DataFrame keeps its labels."""
         table = self._table(self._matched(series, "series"), "series", self._lag)
-        noise = self._forward(np.array(table, order="C"))
-        if isinstance(series, pd.DataFrame | pd.Series):
-            return pd.DataFrame(noise, table.index[self._lag :], table.columns)
-        return noise
+        return labelled_like(series, self._forward(np.array(table, order="C")), table)
 
     def inverse(self, noise: Any, past: Any) -> Array:
         """Map noise to the values that follow `past`.

@@ -17,12 +17,14 @@ from kfin.checks import (
     check_result_size,
 )
 from kfin.parallel import progress
+from kfin.rkhs.loops import over_row_blocks
 from kfin.series.maps import Map, as_history, check_varies
 from kfin.series.noise import NOISE_SOURCES, noise_source
 from kfin.storage import storable
 
 MIN_PRICES = 20
 _BLOCK_VALUES = 2**19  # paths are made in blocks, so that memory stays near the result's size
+_KERNEL_PAIRS_PER_VALUE = 16  # the work of one value, in the unit that decides on threads
 
 
 @storable()
@@ -118,8 +120,8 @@ class PathModel:
         if len(rows) != len(self.noise_):
             raise ValueError(f"noise has {len(rows)} rows; pass {len(self.noise_)}, like noise_.")
         history = np.array(self.prices_)
-        pasts = [stage[: -len(rows)] for stage in stages(self.maps_, history)]
-        history[-len(rows) :] = invert(self.maps_, rows[None], pasts)[0]
+        pasts = [stage[: -len(rows)] for stage in _stages(self.maps_, history)]
+        history[-len(rows) :] = _invert(self.maps_, rows[None], pasts)[0]
         return pd.DataFrame(history, self.prices_.index, self.prices_.columns)
 
     def _simulate(self, n_paths: int, steps: int, rewind: int, n_known: int, rng: Seed) -> Array:
@@ -128,14 +130,23 @@ class PathModel:
         check_result_size(n_paths, n_known + steps, n_assets)
         rng = self.rng if rng is None else np.random.default_rng(rng)
         history = np.array(self.prices_)
-        pasts = [stage[: len(stage) - rewind] for stage in stages(self.maps_, history)]
+        pasts = [stage[: len(stage) - rewind] for stage in _stages(self.maps_, history)]
         paths = np.empty((n_paths, n_known + steps, n_assets))
         paths[:, :n_known] = pasts[0][-n_known:]
         block = max(1, max(_BLOCK_VALUES, 2 * history.size) // (steps * n_assets))
-        for first in progress(range(0, n_paths, block), "paths"):
-            target = paths[first : first + block, n_known:]
-            noise = np.asarray(self.generator_.sample(len(target) * steps, rng=rng))
-            target[:] = invert(self.maps_, noise.reshape(target.shape), pasts)
+        seeds = rng.integers(2**63, size=-(-n_paths // block))  # threads share no stream
+
+        def fill(rows: slice) -> None:
+            target, stream = (
+                paths[rows, n_known:],
+                np.random.default_rng(seeds[rows.start // block]),
+            )
+            noise = np.asarray(self.generator_.sample(len(target) * steps, rng=stream))
+            target[:] = _invert(self.maps_, noise.reshape(target.shape), pasts)
+            bar.update()
+
+        with progress(seeds, "paths") as bar:
+            over_row_blocks(fill, n_paths, _KERNEL_PAIRS_PER_VALUE * steps * n_assets, block)
         return paths
 
     def _fitted_source(self, noise: pd.DataFrame) -> Any:
@@ -149,7 +160,7 @@ class PathModel:
             raise ValueError("This PathModel is not fitted; call fit(prices) first.")
 
 
-def stages(maps: Sequence[Map], prices: Array) -> list[Array]:
+def _stages(maps: Sequence[Map], prices: Array) -> list[Array]:
     """The series that enters each map, then the noise."""
     series = [prices]
     for step in maps:
@@ -157,7 +168,7 @@ def stages(maps: Sequence[Map], prices: Array) -> list[Array]:
     return series
 
 
-def invert(maps: Sequence[Map], noise: Array, pasts: Sequence[Array]) -> Array:
+def _invert(maps: Sequence[Map], noise: Array, pasts: Sequence[Array]) -> Array:
     """Take (n_paths, steps, D) noise back through the maps, each continuing its own past."""
     for index in reversed(range(len(maps))):
         noise = maps[index].inverse(noise, pasts[index])

@@ -1,0 +1,243 @@
+"""The backward Kolmogorov pricer: kernel conditional expectations, from maturity back to today."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from kfin.checks import Array, as_finite, as_matrix, check_count, check_number, check_result_size
+from kfin.results import ShownAsTable
+from kfin.rkhs.kernels import profile, squared_distances
+from kfin.series.inputs import as_paths, per_asset
+
+_KERNEL = "matern"
+_LENGTH_SCALE = 2.0  # in standard deviations
+_RIDGE = 0.1
+_CENTRES_PER_ASSET, _MOST_CENTRES = 24, 96
+_HEDGE_DATES = 12
+_PATHS_PER_COEFFICIENT = 10
+_BLOCK_ROWS = 2048
+
+
+class _Basis:
+    """Kernel functions of one date's prices, and a linear trend."""
+
+    def __init__(self, prices: Array, outcomes: Array, n_centres: int) -> None:
+        n_assets = prices.shape[1]
+        self.low, self.high, self.mean = prices.min(axis=0), prices.max(axis=0), prices.mean(axis=0)
+        self.scale = np.maximum(prices.std(axis=0), 1e-9 * self.mean)
+        standard = (prices - self.mean) / self.scale
+        # Many payoffs vary mostly along one index, such as a basket. It gets an axis of its own.
+        index = np.linalg.lstsq(standard.T @ standard, standard.T @ outcomes, rcond=1e-10)[0]
+        index /= (standard @ index).std() or 1.0
+        self.axes = np.column_stack([index, np.eye(n_assets) / n_assets]) / _LENGTH_SCALE
+        # Centres are paths evenly spaced along the index, so that the tails have their share.
+        along = standard @ index
+        order = np.argsort(along, kind="stable")
+        places = np.linspace(*np.quantile(along, [0.001, 0.999]), n_centres)
+        ranks = (np.searchsorted(along[order], places) + np.linspace(0, len(along), n_centres)) / 2
+        self.centres = standard[order[np.minimum(ranks.astype(int), len(along) - 1)]] @ self.axes
+
+    def design(self, prices: Array, gains: Array) -> Array:
+        """The functions at `prices`, then their slopes along `gains`; kernels come last in each."""
+        standard, moves = (prices - self.mean) / self.scale, gains / self.scale
+        points, shifts = standard @ self.axes, moves @ self.axes
+        squared = squared_distances(points, self.centres)
+        towards = np.einsum("nd,nd->n", points, shifts)[:, None] - shifts @ self.centres.T
+        values, slopes = profile(_KERNEL, squared), 2 * profile(_KERNEL, squared, 1) * towards
+        return np.hstack([np.ones((len(prices), 1)), standard, values, moves, slopes])
+
+    @property
+    def n_value_terms(self) -> int:
+        return 1 + len(self.mean) + len(self.centres)
+
+    def solve(self, gram: Array, moments: Array) -> Array:
+        """Least squares, with the kernel's own norm as the penalty."""
+        smoothness = _RIDGE * profile(_KERNEL, squared_distances(self.centres, self.centres))
+        penalised = gram + np.diag(1e-10 * np.diag(gram) + 1e-12)
+        count, split = len(self.centres), self.n_value_terms
+        penalised[split - count : split, split - count : split] += smoothness
+        penalised[len(gram) - count :, len(gram) - count :] += smoothness
+        return np.linalg.solve(penalised, moments)
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class BackwardPrice(ShownAsTable):
+    """Today's price and deltas, and the functions that give them on later dates.
+
+    Attributes
+    ----------
+    price, standard_error : float
+    delta : Series
+        Units of each asset in the hedge of least variance.
+    exercised : float
+        The share of paths on which the option is exercised before maturity.
+    """
+
+    price: float
+    standard_error: float
+    delta: pd.Series
+    exercised: float
+    _fits: dict[int, tuple[_Basis, Array]]
+
+    @property
+    def steps(self) -> list[int]:
+        """The steps after today at which `forward` is known."""
+        return sorted(self._fits)
+
+    def forward(self, step: int, prices: Any) -> pd.DataFrame:
+        """The price and deltas of the option, if still held, at `step` and (M, D) asset prices.
+
+        Prices beyond those of the paths are refused. Near their edge, estimates are rough.
+        """
+        if step not in self._fits:
+            raise ValueError(f"step is {step!r}; choose one of {self.steps}.")
+        (basis, coefficients), assets = self._fits[step], list(self.delta.index)
+        named = None if assets == list(range(len(assets))) else assets
+        points = as_matrix(prices, "prices", columns=named, width=len(assets))
+        for row, d in np.argwhere((points < basis.low) | (points > basis.high))[:1]:
+            raise ValueError(
+                f"prices has {points[row, d]:g} for asset {assets[d]!r}, which no path reaches at "
+                f"step {step}; stay within {basis.low[d]:g} to {basis.high[d]:g}."
+            )
+        split = basis.n_value_terms
+        table = {"price": basis.design(points, 0 * points)[:, :split] @ coefficients[:split]}
+        for asset, unit in zip(assets, np.eye(len(assets)), strict=True):
+            slopes = basis.design(points, np.broadcast_to(unit, points.shape))[:, split:]
+            table[f"delta {asset}"] = slopes @ coefficients[split:]
+        return pd.DataFrame(table, prices.index if isinstance(prices, pd.DataFrame) else None)
+
+    def summary(self) -> pd.DataFrame:
+        """Today's figures, in one column."""
+        figures = {"price": self.price, "standard error": self.standard_error}
+        figures["share exercised early"] = self.exercised
+        return pd.concat([pd.Series(figures), self.delta.add_prefix("delta ")]).to_frame("today")
+
+
+def backward_price(
+    paths: Any,
+    payoff: Callable[[Array], Any],
+    *,
+    exercise: Iterable[int] = (),
+    rate: float = 0.0,
+    dividend_yield: Any = 0.0,
+    assets: Sequence[Any] | None = None,
+    steps_per_year: float = 252,
+) -> BackwardPrice:
+    r"""Step :math:`V^k(x) = e^{-r \Delta t} E[V^{k+1} \mid X^k = x]` back along simulated paths.
+
+    Each asset's paths are first rescaled, date by date, so that their mean is its forward. Each
+    expectation is then a kernel regression on that date's prices, fitted together with the hedge
+    that leaves the least variance. The hedge gives the deltas and removes most of the sampling
+    error. Each half of the paths is exercised and hedged by the fit to the other half, so no
+    decision sees its own future.
+
+    Parameters
+    ----------
+    paths : (N, horizon + 1, D) array
+        Independent paths of positive prices, with any drift. The last step is the maturity.
+    payoff : callable
+        From (N, D) prices to the (N,) amounts paid on exercise.
+    exercise : steps
+        Where early exercise is allowed: none for a European, ``range(horizon)`` for an American.
+    rate, dividend_yield : float
+        Continuously compounded, per year. The yield may be given per asset.
+    assets : sequence, optional
+        Labels of the last axis of `paths`.
+
+    Examples
+    --------
+    Black and Scholes give 7.97.
+
+    >>> moves = 0.2 * np.random.default_rng(0).standard_normal((20_000, 12, 1)) / np.sqrt(12)
+    >>> paths = 100 * np.exp(np.pad(moves, [(0, 0), (1, 0), (0, 0)]).cumsum(axis=1))
+    >>> call = backward_price(paths, lambda x: np.maximum(x[:, 0] - 100, 0))
+    >>> round(call.price, 1)
+    8.0
+    """
+    simulated, labels = as_paths(paths, assets)
+    n_paths, horizon = len(simulated), simulated.shape[1] - 1
+    year = check_number(steps_per_year, "steps_per_year", 0, strict=True)
+    rate = check_number(rate, "rate", -1, 1) / year
+    carry = rate - per_asset(dividend_yield, labels, "dividend_yield") / year
+    early = {check_count(step, "A step of exercise", minimum=0) for step in exercise}
+    if max(early, default=0) > horizon:
+        raise ValueError(f"exercise has step {max(early)}; the paths end at {horizon}.")
+    n_centres = _centre_count(simulated)
+    spot = simulated[0, 0]
+
+    def prices_at(step: int) -> Array:
+        prices = simulated[:, step]
+        return prices * (spot * np.exp(carry * step) / prices.mean(axis=0))
+
+    steps = sorted(
+        early | set(np.linspace(0, horizon, _HEDGE_DATES + 1).round().astype(int).tolist())
+    )
+    later = prices_at(horizon)
+    outcomes, exercised, fits = _paid(payoff, later), np.zeros(n_paths, bool), {}
+    for step, next_step in zip(steps[-2::-1], steps[:0:-1], strict=True):
+        prices = prices_at(step)
+        gains = later * np.exp(-carry * (next_step - step)) - prices  # of mean zero
+        outcomes = outcomes * np.exp(-rate * (next_step - step))
+        if step == 0:
+            break
+        basis = _Basis(prices, outcomes, n_centres)
+        coefficients, holding, hedge_gains = _regress(basis, prices, gains, outcomes)
+        fits[step], outcomes, later = (basis, coefficients), outcomes - hedge_gains, prices
+        if step in early:
+            paid = _paid(payoff, prices)
+            stop = (paid > holding) & (paid > 0)
+            outcomes, exercised = np.where(stop, paid, outcomes), exercised | stop
+
+    delta = np.linalg.lstsq(gains / spot, outcomes - outcomes.mean(), rcond=1e-10)[0] / spot
+    outcomes = outcomes - gains @ delta
+    price, error = float(outcomes.mean()), float(outcomes.std(ddof=1) / np.sqrt(n_paths))
+    if 0 in early and (now := float(_paid(payoff, spot[None])[0])) > max(price, 0):
+        bumps = np.diag(1e-6 * spot)
+        delta = (_paid(payoff, spot + bumps) - _paid(payoff, spot - bumps)) / (2e-6 * spot)
+        price, error, exercised[:] = now, 0.0, True
+    return BackwardPrice(price, error, pd.Series(delta, labels), float(exercised.mean()), fits)
+
+
+def _centre_count(paths: Array) -> int:
+    """As many centres as the paths can support, once they are known to be usable."""
+    n_paths, _, n_assets = paths.shape
+    if paths.min() < 0 or paths[0, 0].min() == 0:
+        raise ValueError(f"paths reach a price of {paths.min():g}; model returns, not differences.")
+    fewest = 2 * _PATHS_PER_COEFFICIENT * (n_assets + _CENTRES_PER_ASSET)
+    if n_paths < fewest:
+        raise ValueError(f"paths has {n_paths} paths of {n_assets} assets; pass at least {fewest}.")
+    affordable = n_paths // (2 * _PATHS_PER_COEFFICIENT) - n_assets
+    return min(_CENTRES_PER_ASSET * n_assets, _MOST_CENTRES, affordable)
+
+
+def _paid(payoff: Callable[[Array], Any], prices: Array) -> Array:
+    amounts = as_finite(payoff(prices.copy()), "The result of payoff")
+    if amounts.shape not in ((len(prices),), (len(prices), 1)):
+        raise ValueError(
+            f"payoff took prices of shape {prices.shape} to {amounts.shape}; return one per row."
+        )
+    return amounts.ravel()
+
+
+def _regress(
+    basis: _Basis, prices: Array, gains: Array, outcomes: Array
+) -> tuple[Array, Array, Array]:
+    """Coefficients from all paths; each path's value and hedge gain by the other half's fit."""
+    split, middle = basis.n_value_terms, len(prices) // 2
+    check_result_size(len(prices), 2 * split - 1)
+    design = np.empty((len(prices), 2 * split - 1))
+    for first in range(0, len(prices), _BLOCK_ROWS):
+        rows = slice(first, first + _BLOCK_ROWS)
+        design[rows] = basis.design(prices[rows], gains[rows])
+    halves = [slice(0, middle), slice(middle, None)]
+    grams = [design[half].T @ design[half] for half in halves]
+    moments = [outcomes[half] @ design[half] for half in halves]
+    holding, hedge_gains = np.empty((2, len(prices)))
+    for half, gram, moment in zip(halves[::-1], grams, moments, strict=True):
+        fit = basis.solve(gram, moment)
+        holding[half] = design[half, :split] @ fit[:split]
+        hedge_gains[half] = design[half, split:] @ fit[split:]
+    return basis.solve(grams[0] + grams[1], moments[0] + moments[1]), holding, hedge_gains

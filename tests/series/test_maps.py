@@ -1,0 +1,106 @@
+import warnings
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from kfin.checks import ConvergenceError
+from kfin.series import Arma, Differences, Garch, LocalVolatility, LogReturns, SimpleReturns
+from kfin.series.references import planted_garch
+
+PRICES = pd.DataFrame(planted_garch(600, np.eye(2), -3.0, rng=0)[0], columns=["A", "B"])
+RETURNS = LogReturns().forward(PRICES)
+CASES = [
+    (Differences(), PRICES),
+    (LogReturns(), PRICES),
+    (SimpleReturns(), PRICES),
+    (LocalVolatility(), PRICES),
+    (Arma(2, 1), RETURNS),
+    (Arma(0, 2), RETURNS),
+    (Garch(1, 0), RETURNS),
+    (Garch(2, 3, asymmetric=True), RETURNS),
+]
+
+
+@pytest.mark.parametrize(("step", "series"), CASES)
+def test_a_map_is_causal_and_resumes_from_any_date(step, series):
+    noise = step.fit(series).forward(series)
+    lag = len(series) - len(noise)
+    assert noise.index.equals(series.index[lag:])
+    for split in (lag, lag + 1, 300, len(series) - 1):
+        past, later = series.iloc[:split], noise.iloc[split - lag :]
+        np.testing.assert_allclose(step.forward(past), noise.iloc[: split - lag], rtol=1e-12)
+        paths = step.inverse(np.stack([-later, later]), past[["B", "A"]])
+        np.testing.assert_allclose(paths[1], series.iloc[split:], rtol=1e-11, atol=1e-14)
+
+
+@pytest.mark.parametrize(("p", "o", "q"), [(1, 0, 1), (1, 1, 1), (2, 0, 2), (3, 0, 0)])
+def test_garch_agrees_with_arch(p, o, q):
+    from arch import arch_model
+
+    garch = Garch(p, q, asymmetric=bool(o)).fit(100 * RETURNS[["A"]])
+    model = arch_model(100 * RETURNS["A"], p=p, o=o, q=q)
+    fixed = model.fix(garch.parameters().iloc[0, :-1].to_numpy())
+    sigma = garch.volatility(100 * RETURNS[["A"]])["A"]
+    np.testing.assert_allclose(sigma, fixed.conditional_volatility, rtol=1e-8)
+    assert fixed.loglikelihood > model.fit(disp="off").loglikelihood - 0.01
+    tomorrow = np.diff(garch.inverse([[[0.0]], [[1.0]]], 100 * RETURNS[["A"]]).ravel())
+    np.testing.assert_allclose(tomorrow**2, fixed.forecast().variance.iloc[-1], rtol=1e-8)
+
+
+@pytest.mark.parametrize("unit", [100, 1e-6])
+def test_garch_estimates_follow_the_units(unit):
+    plain, scaled = (Garch().fit(scale * RETURNS).parameters() for scale in (1, unit))
+    np.testing.assert_allclose(scaled / [unit, unit**2, 1, 1, 1], plain, rtol=1e-3)
+
+
+def test_arma_finds_planted_coefficients_and_matches_statsmodels():
+    from statsmodels.tsa.arima.model import ARIMA
+
+    shocks, series = np.random.default_rng(0).standard_normal(1500), np.zeros(1500)
+    for k in range(1, 1500):
+        series[k] = 0.6 * series[k - 1] + shocks[k] + 0.3 * shocks[k - 1]
+    arma = Arma(1, 1).fit(5 + series)
+    estimates = arma.parameters().iloc[0].to_numpy()
+    assert (np.abs(estimates - [5, 0.6, 0.3]) < [0.3, 0.08, 0.08]).all()
+    residuals = ARIMA(5 + series, order=(1, 0, 1)).filter([*estimates, 1.0]).resid
+    np.testing.assert_allclose(arma.forward(5 + series)[50:, 0], residuals[50:], atol=1e-7)
+
+
+def test_local_volatility_finds_a_planted_skew():
+    logs = np.zeros(8000)
+    for k, draw in enumerate(np.random.default_rng(0).standard_normal(7999)):
+        logs[k + 1] = 0.995 * logs[k] + 0.01 * np.exp(-3 * logs[k]) * draw
+    local = LocalVolatility().fit(np.exp(logs))
+    for level in (-0.12, 0.0, 0.08):
+        ends = local.inverse([[[0.0]], [[1.0]]], [[np.exp(level)]]).ravel()
+        assert np.log(ends[1] / ends[0]) == pytest.approx(0.01 * np.exp(-3 * level), rel=0.1)
+
+
+def test_simple_returns_never_go_below_zero():
+    paths = SimpleReturns().inverse([[-1.5], [-2.0], [0.5]], [[10.0]])
+    assert (paths == 0).all()
+
+
+def test_a_failed_fit_names_the_asset(monkeypatch):
+    from arch.univariate import base
+
+    solve = base.minimize
+    monkeypatch.setattr(
+        base, "minimize", lambda *a, **k: solve(*a, **k | {"options": {"maxiter": 1}})
+    )
+    filters = list(warnings.filters)
+    with pytest.raises(ConvergenceError, match="asset 'A'"):
+        Garch().fit(RETURNS)
+    assert warnings.filters == filters
+
+
+def test_bad_arguments_are_refused():
+    with pytest.raises(ValueError, match="not fitted"):
+        Garch().forward(RETURNS)
+    with pytest.raises(ValueError, match="p is 0"):
+        Garch(0, 1)
+    with pytest.raises(ValueError, match="missing \\['B'\\]"):
+        LogReturns().fit(PRICES).forward(PRICES[["A"]])
+    with pytest.raises(ValueError, match="noise has shape"):
+        Differences().inverse(np.zeros((4, 3)), PRICES)
