@@ -30,7 +30,7 @@ from kfin.rkhs.permutations import (
 from kfin.rkhs.restoration import Component, Marginals, Moments, Radius
 from kfin.storage import storable
 
-MAX_GENERATOR_COLUMNS = 5_000
+MAX_GENERATOR_COLUMNS = 5_000  # columns of a KernelGenerator's data
 
 _MAPPED_ROWS = 1_000  # the restoring steps use every row
 _MAPPED_COMPONENTS = 8  # in more dimensions no latent point has a neighbour to interpolate with

@@ -14,7 +14,7 @@ from kfin.rkhs.kernels import KERNELS, gram
 
 Permutation = NDArray[np.intp]
 
-MAX_PERMUTED_POINTS = 10_000  # a few N x N matrices of 0.8 GB each
+MAX_PERMUTED_POINTS = 10_000  # rows of a permutation, an encoder or a literal generator
 COSTS = ("squared", "discrepancy")
 
 _SCIPY_POINTS = 1_000  # up to here SciPy is done long before POT has been imported
