@@ -21,7 +21,7 @@ from numpy.typing import NDArray
 
 from kfin.checks import check_limit
 
-MAX_FILE_BYTES = 2_000_000_000
+MAX_FILE_BYTES = 2_000_000_000  # bytes in one file of prices or scenarios
 HEAD_ROWS = 64  # searched for the separator and the header
 TEXT_SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".gz")
 EXCEL_SUFFIXES = (".xlsx", ".xlsm")
@@ -83,6 +83,13 @@ def matches(text: Any, pattern: str) -> NDArray[np.bool_]:
         return matches(pa.array(text.ravel(), pa.string()), pattern).reshape(text.shape)
     found = pc.match_substring_regex(text, f"^(?:{pattern})$", ignore_case=True)
     return found.to_numpy(zero_copy_only=False)
+
+
+def existing(path: Path) -> Path:
+    path = path.expanduser()
+    if not path.exists():
+        raise FileNotFoundError(f"There is no file or folder at {path.absolute()}.")
+    return path
 
 
 def read_cells(path: Path, encoding: str, sheet: str | None) -> Cells:

@@ -1,7 +1,12 @@
 """Dates as people write them, each read as its local trading date."""
 
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from kfin.data.cells import Cells, settled_by
 
@@ -17,31 +22,35 @@ DATE = (
 )
 DIGITS = rf"\d{{5,19}}(?:\.\d+)?(?:{_TIME})?"  # 20240131, spreadsheet serials and Unix times
 
-_UNAMBIGUOUS = ("%Y %m %d", "%d %b %Y", "%b %d %Y", "%Y %b %d", "%b %d %y", "%Y %m", "%b %Y")
+_PLAIN = ("%Y %m %d", "%Y %b %d", "%d %b %Y", "%d %b %y", "%b %d %Y", "%b %d %y", "%Y %m", "%b %Y")
 _DAY_FIRST = ("%d %m %Y", "%d %m %y")
 _MONTH_FIRST = ("%m %d %Y", "%m %d %y")
-_SHORT_YEAR = ("%d %b %y", "%y %m %d", "%y %b %d")
+_SHORT_YEAR_FIRST = ("%y %m %d", "%y %b %d")
 
 
 def parse_dates(
     cells: Cells, column: int, dayfirst: bool | None, timezone: str | None
 ) -> pd.DatetimeIndex:
     """One date per row. Times are dropped, after moving them to `timezone` if that is given."""
-    encoded = cells.text([column]).dictionary_encode()  # a long file repeats each date
+    written = cells.text([column])
+    with suppress(pa.ArrowInvalid):  # 2024-01-31, the usual case
+        days = written.cast(pa.date32()).cast(pa.timestamp("us"))
+        return pd.DatetimeIndex(days.to_numpy(), name="date")
+
+    encoded = written.dictionary_encode()  # a long file repeats each date
     codes, text = encoded.indices.to_numpy(), encoded.dictionary.to_pandas()
 
     def error(position: int, cause: str) -> ValueError:
         return cells.error(f"{text[position]!r} {cause}", int(np.argmax(codes == position)))
 
-    if text.str.fullmatch(r"\d{4}-\d\d-\d\d").all():
-        readings = [pd.to_datetime(text, format="%Y-%m-%d", errors="coerce")]
-    elif text.str.fullmatch(r"\d{5}(?:\.\d+)?").all():
+    if text.str.fullmatch(r"\d{5}(?:\.\d+)?").all():
         readings = [pd.to_datetime(text.astype(float), unit="D", origin="1899-12-30")]
     elif (instants := _instants(text, timezone)) is not None:
-        sunday_to_thursday = set(instants.dt.day_of_week) == {6, 0, 1, 2, 3}
-        if timezone is None and sunday_to_thursday and instants.dt.hour.min() >= 11:
+        late = instants[instants.dt.hour >= 11].dt.day_of_week
+        if timezone is None and set(late) == {6, 0, 1, 2, 3}:  # a week from Sunday to Thursday
             remedy = settled_by("timezone", "Asia/Tokyo", "UTC")
-            raise error(0, f"seems to be the UTC time of the next day's midnight. {remedy}")
+            cause = f"is a Sunday, so it may be Monday's midnight written in UTC. {remedy}"
+            raise error(late.idxmax(), cause)
         readings = [instants]
     else:
         readings = _readings(text, dayfirst)
@@ -91,23 +100,29 @@ def _readings(text: pd.Series, dayfirst: bool | None) -> list[pd.Series]:
     ):
         words = words.str.replace(pattern, replacement, regex=True)
     words = words.str.strip()
+    sample = words.iloc[[0, len(words) // 2, -1]].tolist()
 
-    def read(order: str) -> pd.Series:
-        dates = pd.to_datetime(words, format=order, errors="coerce")
-        if "%y" in order:  # 62 is 1962
-            dates = dates.mask(dates.dt.year > 2050, dates - pd.DateOffset(years=100))
-        return dates
-
-    for order in _UNAMBIGUOUS:
-        if (dates := read(order)).notna().all():
-            return [dates]
-    orders = {None: _DAY_FIRST + _MONTH_FIRST, True: _DAY_FIRST, False: _MONTH_FIRST}[dayfirst]
-    readings = [read(order) for order in (*orders, _SHORT_YEAR[0], *_UNAMBIGUOUS)]
-    readings.sort(key=lambda dates: dates.isna().sum())
-    # Nearly every 15/01/24 could also start with its year: count that reading only where it
-    # puts the rows closer together.
-    spread = readings[0].max() - readings[0].min()
-    for dates in map(read, _SHORT_YEAR[1:] if dayfirst is None else ()):
-        if dates.notna().all() and dates.max() - dates.min() < spread:
+    def read(orders: Iterable[str]) -> list[pd.Series]:
+        readings = []
+        for order in (order for order in orders if any(_fits(date, order) for date in sample)):
+            dates = pd.to_datetime(words, format=order, errors="coerce")
+            if "%y" in order:  # 62 is 1962
+                dates = dates.mask(dates.dt.year > 2050, dates - pd.DateOffset(years=100))
             readings.append(dates)
+        return sorted(readings, key=lambda dates: dates.isna().sum())
+
+    numeric = {None: _DAY_FIRST + _MONTH_FIRST, True: _DAY_FIRST, False: _MONTH_FIRST}[dayfirst]
+    readings = read(_PLAIN + numeric) or [pd.Series(pd.NaT, words.index)]
+    if dayfirst is None and readings[0].notna().all():
+        # Nearly every 15/01/24 could also start with its year: count that reading only where it
+        # puts the rows closer together.
+        spread = np.ptp(readings[0])
+        readings += [dates for dates in read(_SHORT_YEAR_FIRST) if np.ptp(dates) < spread]
     return readings
+
+
+def _fits(date: str, order: str) -> bool:
+    try:
+        return bool(time.strptime(date, order))
+    except ValueError:
+        return False

@@ -29,7 +29,7 @@ _ROLES = {
     "name": r"asset|instrument|stock|security|code|ric|name|company|coin|pair|id",
     "date": r"(?:trade|trading|price|asof)?(?:dates?|day)|data|datum|fecha|日付|日期",
     "time": r"\w*(?:date|time)\w*|unix|epoch|ts",
-    "index": r"|unnamed\d+|index|level\d|no|row|scenario\w*",
+    "index": r"|unnamed\d+|index|level\d|no|row",
 }
 _ROLE = re.compile("|".join(f"(?P<{name}>{pattern})" for name, pattern in _ROLES.items()))
 _FIELD = r"(?:adj(?:usted)?[ ._]*)?close|adjusted|price|open|high|low|volume"
@@ -44,7 +44,8 @@ _PRICES = {"adjusted", "close"}
 def role(heading: str) -> str | None:
     """What a column heading means, whatever its letter case, accents, numbering and units."""
     plain = unicodedata.normalize("NFKD", heading).casefold()
-    found = _ROLE.fullmatch(re.sub(r"^\d\. |[(\[].*[)\]]| (?:usd|eur|gbp)$|[\W_]", "", plain))
+    ornaments = r"^\d\. |\.\d+$|[(\[].*[)\]]| (?:usd|eur|gbp)$|[\W_]"
+    found = _ROLE.fullmatch(re.sub(ornaments, "", plain))
     return found.lastgroup if found else None
 
 
@@ -98,9 +99,12 @@ def find_layout(cells: Cells, date_column: str | None) -> Layout:
     dated = matches(head, DATE)
     dated[:, 0] |= matches(head[:, 0], r"(?:19|20)\d\d[01]\d[0-3]\d")
     words = ~(number | dated | matches(head, MISSING))
-    for row, column in np.argwhere(words[:-1] & (number | dated).any(axis=0)):
+    # Bare digits are dates only under a heading that says so, and DATA or TS may be a ticker.
+    spelled_out = 2 * dated.sum(axis=0).max() > number.any(axis=1).sum()
+    for row, column in np.argwhere(words[:-1] & number.any(axis=0)):
         heading = head[row, column]
-        if role(heading) in ("date", "time") or heading.casefold() == str(date_column).casefold():
+        asked_for = heading.casefold() == str(date_column).casefold()
+        if asked_for or (not spelled_out and role(heading) in ("date", "time")):
             dated[row:, column] |= matches(head[row:, column], DIGITS)
     dated &= 2 * dated.sum(axis=0) > dated.sum(axis=0).max()  # not the date in a title
     number &= ~dated
@@ -120,10 +124,11 @@ def find_layout(cells: Cells, date_column: str | None) -> Layout:
         start -= 1
 
     in_body = dated_rows & (np.arange(len(head)) >= start)
-    has_number = number[in_body].any(axis=0)
+    # A price in an unknown spelling must reach the parser and its error, not pass for a label.
+    has_number = (number | matches(head, r"\D{0,4}\d+[.,]\d+\D{0,4}"))[in_body].sum(axis=0) > 0
     has_words = words[in_body].any(axis=0) & ~has_number
     others = [column for column in range(cells.width) if column not in dates]
-    labels = [column for column in others if has_words[column]]
+    labels = np.setdiff1d(np.flatnonzero(has_words), dates).tolist()
     filled = [column for column in others if has_number[column]]
 
     above = head[:start]
@@ -169,7 +174,8 @@ def value_columns(body: Cells, headings: list[str], columns: list[int], first: i
     for column in columns:
         heading = headings[column]
         unnamed = not heading or heading.casefold().startswith("unnamed")
-        if unnamed or (column < first and role(heading) in ("index", "name")):
+        from_zero = column < first and body.rows(slice(1)).text([column]).to_pylist() == ["0"]
+        if unnamed or from_zero or (column < first and role(heading) in ("index", "name")):
             text = body.text([column])
             if column < max(first, 2) and not matches(text, r".*\d[.,]\d*[1-9].*").any():
                 continue

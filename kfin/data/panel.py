@@ -15,7 +15,8 @@ import pandas as pd
 from kfin.data.alignment import align, date_span, listing, suspected_splits
 from kfin.data.cells import frame_cells
 from kfin.data.datasets import DATASETS, load_dataset
-from kfin.data.files import PriceTable, ReadOptions, read_fields
+from kfin.data.files import read_fields
+from kfin.data.price_table import PriceTable, ReadOptions
 from kfin.data.yahoo import download_yahoo
 
 NOTES_SHOWN = 5  # of each kind
@@ -127,6 +128,8 @@ def load_panel(
     available = date_span(prices.index)
     if assets is not None:
         prices = prices[_matching(assets, prices.columns, name)]
+    if (prices < 0).to_numpy().sum() > prices.count().sum() / 10:
+        raise ValueError(f"{name} holds many negative numbers, like returns; pass prices.")
     prices, notes = align(
         prices.loc[first:last], keep_assets=assets is not None, keep_gaps=keep_gaps
     )
@@ -137,6 +140,8 @@ def load_panel(
             f"{name} runs from {available}, and its assets share {len(prices)} days of the period "
             f"asked for ({period}). Change start, end or assets.{causes}"
         )
+    if (step := np.median(np.diff(prices.index) / np.timedelta64(1, "D"))) > 4:
+        notes.append(("Not daily", f"dates are {step:.0f} days apart; each counts as one day"))
     notes += suspected_splits(prices)
     if volumes is not None:
         volumes = volumes.reindex_like(prices)

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from kfin.data import files, read_prices, read_table
+from kfin.data import price_table, read_prices, read_table
 
 DAYS = pd.DatetimeIndex(["2024-01-12", "2024-01-15", "2024-01-16"], name="date").as_unit("us")
 CLOSES = [1234.5, 1240.25, 999.0]
@@ -56,6 +56,9 @@ WIDE_FILES = {
     ),
     "tickers over fields": lines(",A,,B,\nDate,Open,Close,Open,Close", "{d:%F},1,{a},2,{b}"),
     "tickers over dates": lines("Ticker,A,B\nDate,,", "{d:%F},{a},{b}"),
+    "two levels and a row index": pd.concat({"Close": WIDE}, axis=1, names=["Price", "Ticker"])
+    .reset_index()
+    .to_csv(),
     "joined headings": lines(",A.Close,A.Adjusted,B.Open,B.Close", "{d:%F},1,{a},2,{b}"),
 }
 
@@ -117,8 +120,8 @@ def test_three_decimals_as_a_program_writes_them(save):
 
 @pytest.mark.parametrize("layout", ["wide", "long"])
 def test_awkward_names_stay_text(save, layout):
-    names = ["NA", "LOW", "OPEN", "NAV", "COIN", "0700", "$SPX", "=A1", "NULL"]
-    prices = pd.DataFrame(np.arange(27.0).reshape(3, 9) + 0.5, DAYS, names)
+    names = ["NA", "LOW", "OPEN", "NAV", "COIN", "0700", "$SPX", "=A1", "DATA"]
+    prices = pd.DataFrame(np.arange(27.0).reshape(3, 9) + 45000.5, DAYS, names)
     table = prices if layout == "wide" else prices.stack().rename_axis(["date", "symbol"])
     same(read_prices(save(table.to_csv())), prices)
 
@@ -129,6 +132,12 @@ def test_tickers_that_are_all_digits(save):
     for heading in ("ticker", "code"):
         long = prices.stack().rename_axis(["date", heading]).rename("close")
         same(read_prices(save(long.to_csv())), prices)
+        same(read_prices(save(long.swaplevel().to_csv())), prices)
+
+
+def test_named_assets_that_share_no_date_stay_apart(save):
+    prices = read_prices(save("date,name,close\n2024-01-12,A,1\n2024-01-15,B,50\n"))
+    assert prices.count().to_dict() == {"A": 1, "B": 1}
 
 
 def test_an_asset_that_lists_after_the_rows_searched_for_the_header(save):
@@ -201,13 +210,14 @@ def test_two_sheets_of_prices(tmp_path):
     same(read_prices(tmp_path / "p.xlsx", sheet="New"), 2 * WIDE)
 
 
-def test_midnight_in_tokyo_written_in_utc(save):
-    days = pd.bdate_range("2024-01-15", periods=10, name="date", unit="us")
+@pytest.mark.parametrize("zone", ["Asia/Tokyo", "Europe/London"])
+def test_local_midnight_written_in_utc(save, zone):
+    days = pd.bdate_range("2024-03-25", periods=10, name="date", unit="us")
     prices = pd.DataFrame({"A": np.arange(1.0, 11)}, days)
-    path = save(prices.tz_localize("Asia/Tokyo").tz_convert("UTC").to_csv())
+    path = save(prices.tz_localize(zone).tz_convert("UTC").to_csv())
     with pytest.raises(ValueError, match="timezone="):
         read_prices(path)
-    same(read_prices(path, timezone="Asia/Tokyo"), prices)
+    same(read_prices(path, timezone=zone), prices)
 
 
 def test_bars_under_unknown_headings_are_not_four_assets(save):
@@ -225,6 +235,8 @@ def test_bars_under_unknown_headings_are_not_four_assets(save):
     "text, cause",
     [
         ("", "no rows of numbers"),
+        (lines("date,A,B", "{d:%F},{a},{b}p"), "line 2: '10.0p' is not a number"),
+        ("date,Close,Close.1\n2024-01-12,1,2", "could be the close"),
         ("A,B\n1,2\n3,4", "no column of dates"),
         ("2024-01-12,1,2\n2024-01-15,3,4", "no header"),
         (CLEAN.replace("B", "A"), "several columns are called 'A'"),
@@ -256,7 +268,7 @@ def test_bad_arguments(save, tmp_path, monkeypatch):
     for name in ("p.xlsx", "p.parquet", "p.csv.gz"):
         with pytest.raises(ValueError, match="cannot be read"):
             read_prices(save(CLEAN, name))
-    monkeypatch.setattr(files, "MAX_PRICES", 5)
+    monkeypatch.setattr(price_table, "MAX_PRICES", 5)
     with pytest.raises(ValueError, match="past the limit"):
         read_prices(save(WIDE_FILES["long"]))
 

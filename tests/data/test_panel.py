@@ -120,6 +120,12 @@ def test_bad_arguments(arguments, cause):
         load_panel(**arguments)
 
 
+def test_returns_and_weekly_prices_do_not_pass_for_daily_prices():
+    with pytest.raises(ValueError, match="like returns"):
+        load_panel(walks("AB").pct_change())
+    assert "7 days apart" in notes(load_panel(walks("AB", freq="W")), "Not daily")
+
+
 def test_assets_that_never_overlap():
     prices = walks("AB")
     prices.iloc[:100, 0] = prices.iloc[100:, 1] = np.nan
