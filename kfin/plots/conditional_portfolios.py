@@ -12,15 +12,16 @@ from kfin.plots.style import BLACK, BLUE, GREY, PALETTE, literal, panels, styled
 from kfin.portfolio.ledger import Backtest
 
 
-def _log_scale(ax: Any) -> None:
-    """A logarithmic y axis whose ticks read as plain numbers, whatever the range."""
-    ax.set_yscale("log")
-    low, high = ax.get_ylim()
-    if high < 1e3 * low:
-        steps = (1, 2, 5) if high > 8 * low else tuple(range(1, 10))
-        ax.yaxis.set_major_locator(LogLocator(subs=steps))
-        ax.yaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
-    ax.yaxis.set_minor_formatter(NullFormatter())
+def _scale_to_range(ax: Any) -> None:
+    """Make the y axis logarithmic if the values span more than a factor of five."""
+    low, high = ax.dataLim.intervaly
+    if high > 5 * low:
+        ax.set_yscale("log")
+        ax.set_ylabel(f"{ax.get_ylabel()}, log scale")
+        ax.yaxis.set_minor_formatter(NullFormatter())
+        if high < 1e3 * low:
+            ax.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+            ax.yaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
 
 
 @styled
@@ -44,8 +45,8 @@ def conditional_correlations(correlations: pd.DataFrame) -> Any:
     """Correlation against the condition: the truth in the first column, then the methods."""
     ax = panels(height=2.8)
     ax.plot(correlations.iloc[:, 0], "--", color=BLACK, label=correlations.columns[0])
-    for name in correlations.columns[1:]:
-        ax.plot(correlations[name], marker="o", markersize=3, label=name)
+    for name, marker in zip(correlations.columns[1:], "osx+", strict=False):
+        ax.plot(correlations[name], marker=marker, markersize=6, fillstyle="none", label=name)
     ax.set(title="Two outputs whose correlation turns with x", xlabel="x", ylabel="correlation")
     ax.legend()
     return ax
@@ -61,7 +62,7 @@ def normalised_prices(prices: pd.DataFrame, first_trade: Any) -> Any:
     ax.plot(growth.median(axis=1), color=BLUE, linewidth=2, label="median")
     ax.axvline(first_trade, color=BLACK, linestyle=":", label="first trade")
     ax.set(title=f"Figure 7: {prices.shape[1]} assets", ylabel="price ÷ first price")
-    _log_scale(ax)
+    _scale_to_range(ax)
     ax.legend()
     return ax
 
@@ -77,7 +78,7 @@ def wealth(runs: Mapping[str, Backtest], title: str) -> Any:
         if run.ruined:
             ax.plot(path.iloc[-1:], "x", color=line.get_color(), markersize=9)
     ax.set(title=title, ylabel="wealth after costs (start = 1)")
-    _log_scale(ax)
+    _scale_to_range(ax)
     ax.legend()
     return ax
 

@@ -32,7 +32,7 @@ def market_indicators(past: Past, spans: Sequence[int] = SPANS) -> Array:
 
     Returns
     -------
-    (window + 2 - max(spans), K * D) array
+    (window + 2 - max(spans), D, K) array
         K is twice the number of spans, or one fewer without volumes.
     """
     spans = sorted({check_count(span, "spans", 2) for span in spans})
@@ -53,4 +53,4 @@ def market_indicators(past: Past, spans: Sequence[int] = SPANS) -> Array:
         volumes = past.volumes.ffill().fillna(0.0).to_numpy()
         usual = average(volumes, longest)
         columns.append(np.log1p(volumes[longest - 1 :] / np.where(usual > 0, usual, np.inf)))
-    return np.hstack(columns)
+    return np.stack(columns, axis=2)

@@ -89,16 +89,22 @@ def mean_variance(
     budget = float(long_only) if budget is None else check_number(budget, "budget")
     cap = np.inf if max_gross is None else check_number(max_gross, "max_gross", 0)
     _check_feasible(lower, upper, budget, cap, names)
-    weights = _solve(
-        check_number(risk_appetite, "risk_appetite", 0) * mean,
-        _as_covariance(cov, names, len(mean)),
-        per_asset(0.0 if previous is None else previous, "previous"),
-        check_number(cost, "cost", 0),
-        lower,
-        upper,
-        budget,
-        cap,
-    )
+    reward = check_number(risk_appetite, "risk_appetite", 0) * mean
+    cov, cost = _as_covariance(cov, names, len(mean)), check_number(cost, "cost", 0)
+    previous = per_asset(0.0 if previous is None else previous, "previous")
+
+    # Remote bounds would spoil the solver's accuracy. So work within a box of the size that the
+    # constraints call for, in units of that size, and enlarge it for as long as it binds.
+    size = 2.0 ** np.ceil(np.log2(max(1.0, abs(budget) + np.abs(np.clip(0, lower, upper)).sum())))
+    while True:
+        low, high = np.maximum(lower / size, -4.0), np.minimum(upper / size, 4.0)
+        scaled = _solve(
+            reward / size, cov, previous / size, cost / size, low, high, budget / size, cap / size
+        )
+        if np.abs(scaled).max() < 3:
+            break
+        size *= 8
+    weights = size * scaled
     return weights if labels is None else pd.Series(weights, labels, name="weight")
 
 
@@ -158,7 +164,11 @@ def _solve(
     a quadratic program with bounds, the budget and the cap.
     """
     anchor = np.clip(0.0, lower, upper)
-    kinks = [anchor] * (cap < np.inf) + [np.clip(previous, lower, upper)] * (cost > 0)
+    cap = cap if cap < np.maximum(-lower, upper).sum() else np.inf
+    held = np.clip(previous, lower, upper)
+    for edge in (anchor, lower, upper):  # a piece as thin as the solver's tolerance stalls it
+        held = np.where(np.abs(held - edge) < 100 * _ROUNDING, edge, held)
+    kinks = [kink for kink, matters in ((anchor, cap < np.inf), (held, cost > 0)) if matters]
     edges = np.sort([lower, *kinks, upper], axis=0)
     piece, asset = np.nonzero(np.diff(edges, axis=0) > 0)
     if not asset.size:
@@ -200,14 +210,19 @@ def _quadratic_program(
     hessian: Array, slope: Array, low: Array, high: Array, side: Array, total: float, room: float
 ) -> tuple[Array, float, float]:
     """The best x in [low, high] with sum(x) = total and side.x <= room, and both multipliers."""
-    solver = piqp.DenseSolver()
-    solver.settings.eps_abs = solver.settings.eps_duality_gap_abs = 1e-11
-    solver.settings.eps_rel = solver.settings.eps_duality_gap_rel = 1e-11
     capped: dict[str, Any] = {"G": side[None], "h_u": np.array([room])} if room < np.inf else {}
     budget = np.ones((1, len(slope))), np.array([total])
-    solver.setup(hessian.T, slope, *budget, x_l=low, x_u=high, **capped)
-    if solver.solve() != piqp.PIQP_SOLVED:
-        info = solver.result.info
-        residual = max(info.primal_res, info.dual_res, info.duality_gap)
-        raise ConvergenceError("mean_variance", residual, "Shrink cov or tighten bounds.")
-    return solver.result.x.copy(), solver.result.y[0], solver.result.z_u.sum()
+    # Long steps are quicker, but now and then they cycle, or rounding bars the last digits.
+    for step, tolerance in ((0.99, 1e-11), (0.9, 1e-10), (0.7, 1e-9), (0.7, 1e-8)):
+        solver = piqp.DenseSolver()
+        settings = solver.settings
+        settings.eps_abs = settings.eps_duality_gap_abs = tolerance
+        settings.eps_rel = settings.eps_duality_gap_rel = tolerance
+        settings.tau, settings.max_iter = step, 150
+        settings.preconditioner_iter = 0  # the problem comes scaled
+        solver.setup(hessian.T, slope, *budget, x_l=low, x_u=high, **capped)
+        if solver.solve() == piqp.PIQP_SOLVED:
+            return solver.result.x.copy(), solver.result.y[0], solver.result.z_u.sum()
+    info = solver.result.info
+    residual = max(info.primal_res, info.dual_res, info.duality_gap)
+    raise ConvergenceError("mean_variance", residual, "Shrink cov or tighten bounds.")

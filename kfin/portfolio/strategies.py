@@ -8,17 +8,52 @@ from typing import Any
 import numpy as np
 from sklearn.covariance import ledoit_wolf_shrinkage
 
-from kfin.checks import Array, as_matrix
+from kfin.checks import Array, as_finite
 from kfin.portfolio.indicators import SPANS, capm_returns, market_indicators
 from kfin.portfolio.optimize import mean_variance
 from kfin.portfolio.walk_forward import Past, Strategy
 from kfin.rkhs.conditional import ConditionalGenerator
+from kfin.rkhs.conditional_mean import is_gain
 
 
 def equal_weight(past: Past) -> Array:
     """The paper's index: the same weight in every asset."""
     count = past.prices.shape[1]
     return np.full(count, 1 / count)
+
+
+def _shared_effect(indicators: Array, excess: Array) -> Array:
+    """The (T + 1, D) regression of (T, D) returns on each asset's own (T + 1, D, K) indicators.
+
+    It is 0 unless it clearly predicts left-out days. Whole days, since assets move together.
+    """
+    relative = indicators - indicators.mean(axis=1, keepdims=True)
+    relative /= np.sqrt((indicators**2).mean(axis=(0, 1))) + 1e-300
+    known = relative[:-1].transpose(0, 2, 1)
+    grams, products = known @ relative[:-1], known @ excess[:, :, None]
+    gram = grams.sum(axis=0)
+    gram += np.diag(1e-3 * gram.diagonal() + 1e-12)  # differences repeat the other indicators
+    left_out = relative[:-1] @ np.linalg.solve(gram - grams, products.sum(axis=0) - products)
+    gains = (excess**2 - (excess - left_out[:, :, 0]) ** 2).sum(axis=1)
+    slopes = np.linalg.solve(gram, products.sum(axis=0))[:, 0]
+    return relative @ slopes * is_gain(gains / (np.vdot(excess, excess) or 1.0))
+
+
+def _conditional_moments(conditions: Any, excess: Array) -> tuple[Array, Array]:
+    """Each row of `conditions` but the last is paired with one of the last rows of `excess`."""
+    table = as_finite(conditions, "conditions(past)")
+    per_asset = table.ndim == 3 and table.shape[1] == excess.shape[1]
+    if not (table.ndim in (1, 2) or per_asset) or len(table) < 4:
+        raise ValueError(
+            f"conditions(past) has shape {table.shape}; return (T, K) or "
+            f"(T, {excess.shape[1]}, K) for at least T = 4 days, with a longer window if need be."
+        )
+    table = table[-len(excess) - 1 :]
+    excess = excess[1 - len(table) :]
+    shared = _shared_effect(table, excess) if per_asset else np.zeros((len(table), 1))
+    table = table.reshape(len(table), -1)
+    model = ConditionalGenerator(rng=0).fit(table[:-1], excess - shared[:-1])
+    return shared[-1] + model.mean(table[-1:])[0], model.covariance(table[-1:])[0]
 
 
 @dataclass(frozen=True)
@@ -31,9 +66,11 @@ class LongShort:
     Parameters
     ----------
     conditions : callable, optional
-        ``conditions(past)`` gives a table with a row for each of the last days of the window. A
-        `ConditionalGenerator` learns each day's returns from the row before, and the last row
-        conditions the forecast. In a look-ahead run it learns them from the same day's row.
+        ``conditions(past)`` gives a (T, K) table with a row for each of the last T days of the
+        window. A `ConditionalGenerator` learns each day's returns from the row before, and the last
+        row conditions the forecast. In a look-ahead run it learns them from the same day's row.
+        If it gives a (T, D, K) array, K indicators for each asset, a linear effect that all assets
+        share is taken out first: it has D times as many rows to be found in.
     risk_appetite, max_gross : float
         As in `mean_variance`. A gross exposure of 2 is all of the wealth long and as much short.
 
@@ -60,10 +97,7 @@ class LongShort:
         if self.conditions is None:
             mean, cov = excess.mean(axis=0), np.atleast_2d(np.cov(excess.T, bias=True))
         else:
-            table = np.column_stack([self.conditions(past)])
-            table = as_matrix(table, "conditions(past)", min_rows=4)[-len(excess) - 1 :]
-            model = ConditionalGenerator(rng=0).fit(table[:-1], excess[1 - len(table) :])
-            mean, cov = model.mean(table[-1:])[0], model.covariance(table[-1:])[0]
+            mean, cov = _conditional_moments(self.conditions(past), excess)
         shrinkage = float(np.clip(ledoit_wolf_shrinkage(excess), 0, 1))
         return mean, (1 - shrinkage) * cov + shrinkage * cov.diagonal().mean() * np.eye(len(cov))
 

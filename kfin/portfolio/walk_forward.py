@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
+from joblib import effective_n_jobs
 
 from kfin.checks import Array, as_finite, check_count, check_number, match_columns
 from kfin.parallel import map_jobs, progress
@@ -154,9 +155,8 @@ def _walk(
         return Past(seen.ffill() if look_ahead else seen, traded, cost, look_ahead)
 
     def decisions(days: list[int]) -> Iterator[Any]:
-        size = int(
-            np.clip(_BATCH_VALUES // (closes.shape[1] * max(closes.shape[1], window)), 8, 256)
-        )
+        workers, width = effective_n_jobs(n_jobs), closes.shape[1]
+        size = max(workers, min(32 * workers, _BATCH_VALUES // (width * max(width, window))))
         for start in range(0, len(days), size):
             batch = [past(day) for day in days[start : start + size]]
             yield from map_jobs(partial(_decide, strategy), batch, n_jobs, "Estimating")
@@ -166,7 +166,7 @@ def _walk(
 
     days = [day for day in range(window, len(closes)) if any(is_due(day, *s) for s in schedules)]
     ledgers = [Ledger(marked, quoted, window, cost) for _ in schedules]
-    for day, decision in progress(zip(days, decisions(days), strict=True), "Trading", len(days)):
+    for day, decision in progress(zip(days, decisions(days), strict=True), "Backtest", len(days)):
         assets = offered[day]
         for ledger, (delay, rebalance) in zip(ledgers, schedules, strict=True):
             if is_due(day, delay, rebalance) and ledger.advance_to(day + delay):

@@ -74,6 +74,22 @@ def test_units_do_not_matter(unit):
     )
 
 
+@pytest.mark.parametrize(("budget", "appetite"), [(0.0, 0.1), (1.0, 100.0), (1e6, 1e5)])
+def test_remote_bounds_give_the_closed_form(budget, appetite):
+    mean, cov = market(8, 100, 0)
+    system = np.block([[cov, np.ones((8, 1))], [np.ones(8), 0]])
+    expected = np.linalg.solve(system, np.r_[appetite * mean, budget])[:-1]
+    weights = mean_variance(mean, cov, risk_appetite=appetite, budget=budget, bounds=(-1e9, 1e9))
+    np.testing.assert_allclose(weights, expected, rtol=1e-6)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_dust_in_the_previous_weights(seed):
+    rng = np.random.default_rng(seed)
+    previous = rng.standard_normal(20) * 10.0 ** rng.integers(-12, 0, 20)
+    check_against_cvxpy(*market(20, 100, seed), previous, 0.05, 5e-5, max_gross=2.0)
+
+
 def test_a_high_cost_leaves_the_weights_exactly_alone():
     previous = np.array([0.3, -0.1, -0.2, 0.0])
     assert (mean_variance(*market(4, 50, 0), previous=previous, cost=0.1) == previous).all()

@@ -18,13 +18,10 @@ def test_indicators_agree_with_pandas():
     prices, volumes = planted_market(40, 3, rng=0)
     fast, slow = (np.log(prices / prices.rolling(span).mean()) for span in (3, 10))
     liquidity = np.log1p(volumes / volumes.rolling(10).mean())
-    expected = pd.concat([fast, slow, slow - fast, liquidity], axis=1).dropna().to_numpy()
-    np.testing.assert_allclose(
-        market_indicators(Past(prices, volumes), (10, 3)), expected, atol=1e-10
-    )
-    np.testing.assert_allclose(
-        market_indicators(Past(prices), (3, 10)), expected[:, :9], atol=1e-10
-    )
+    expected = np.stack([fast, slow, slow - fast, liquidity], axis=2)[9:]
+    with_volumes = market_indicators(Past(prices, volumes), (10, 3))
+    np.testing.assert_allclose(with_volumes, expected, atol=1e-10)
+    np.testing.assert_array_equal(market_indicators(Past(prices), (3, 10)), with_volumes[:, :, :3])
     with pytest.raises(ValueError, match="spans is"):
         market_indicators(Past(prices), (3, 40))
 
@@ -46,13 +43,25 @@ def test_without_information_the_forecast_is_the_mean_and_ledoit_wolf(conditions
 
 
 def test_a_planted_signal_is_found_and_a_shuffled_one_is_not():
-    prices, volumes = planted_market(260, strength=0.4, rng=0)
+    prices, volumes = planted_market(240, strength=0.3, rng=0)
     shuffled = np.random.default_rng(0).permutation(volumes.to_numpy())
     strategy = paper_strategies()["long/short, indicators"]
     found = backtest(prices, strategy, volumes=volumes).summary().iloc[0]
     lost = backtest(prices, strategy, volumes=shuffled).summary().iloc[0]
     assert found["Sharpe 2.5%"] > max(0, lost["Sharpe"])
     assert lost["Sharpe 2.5%"] < 0
+
+
+def test_the_generator_finds_what_the_assets_do_not_share():
+    rng = np.random.default_rng(0)
+    signal, slopes = rng.standard_normal(201), np.array([1.0, -1.0, 0.5, -0.5]) / 100
+    returns = np.outer(np.roll(np.abs(signal), 1), slopes) + rng.normal(0, 0.002, (201, 4))
+    past = Past(pd.DataFrame(np.cumprod(1 + returns, axis=0)))
+    mean, cov = LongShort(lambda past: signal).forecast(past)
+    np.testing.assert_allclose(mean, abs(signal[-1]) * slopes, atol=0.0015)
+    assert cov.diagonal().max() < 0.004**2
+    with pytest.raises(ValueError, match=r"conditions\(past\) has shape \(3,\)"):
+        LongShort(lambda past: signal[:3]).forecast(past)
 
 
 @pytest.mark.parametrize("name", list(paper_strategies())[1:])
