@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 Array: TypeAlias = NDArray[np.float64]
 Seed: TypeAlias = int | np.random.Generator | None
 
-MAX_RESULT_VALUES = 1_000_000_000  # 8 GB of float64
+MAX_RESULT_VALUES = 1_000_000_000  # numbers in one result (8 GB)
 
 
 class ConvergenceError(RuntimeError):

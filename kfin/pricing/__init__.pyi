@@ -1,7 +1,9 @@
 from .calls import call_pricer as call_pricer
 from .calls import import_pricer as import_pricer
 from .calls import split_table as split_table
+from .calls import total_of as total_of
 from .greeks import Greeks as Greeks
+from .greeks import pricer_greeks as pricer_greeks
 from .pricers import BasketOption as BasketOption
 from .pricers import BestOfCall as BestOfCall
 from .pricers import Book as Book

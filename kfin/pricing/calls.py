@@ -62,6 +62,16 @@ def call_pricer(
     return prices
 
 
+def total_of(pricer: Pricer) -> Pricer:
+    """The pricer of a whole book: the sum of its instruments' prices."""
+
+    def total(scenarios: Array) -> Array:
+        prices = np.asarray(pricer(scenarios))
+        return prices.sum(axis=1) if prices.ndim == 2 else prices
+
+    return total
+
+
 def import_pricer(name: str) -> Pricer:
     """The function that ``"module:function"`` names. The working directory is searched too."""
     module_name, _, function_name = name.partition(":")

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from kfin.checks import Array, check_result_size, column_labels
+from kfin.checks import Array, as_matrix, check_result_size, column_labels
 from kfin.pricing.calls import Pricer, call_pricer
 from kfin.results import ShownAsTable, labelled
 
@@ -85,6 +85,23 @@ def find_time(scenarios: Any, time: Hashable | None, pricer: object) -> int | No
     if time is not None and not (isinstance(time, int) and -width <= time < width):
         raise ValueError(f"time is {time!r}; pass the label or position of a column.")
     return None if time is None else time % width
+
+
+def pricer_greeks(
+    pricer: Pricer, scenarios: Any, time: Hashable | None = None, n_jobs: int | None = 1
+) -> Greeks:
+    """Greeks from the pricer itself: its own `greeks` method if it has one, or else by bumping."""
+    points = as_matrix(scenarios, "scenarios")
+    if hasattr(pricer, "greeks"):
+        return pricer.greeks(scenarios)
+    sizes = np.abs(points).max(axis=0)
+    column = find_time(scenarios, time, pricer)
+    bumped = bump(pricer, points, 5e-5 * np.where(sizes > 0, sizes, 1), True, n_jobs)
+    greeks = Greeks.split(*bumped, column, len(points))
+    if not isinstance(scenarios, pd.DataFrame):
+        return greeks
+    assets = [label for i, label in enumerate(scenarios.columns) if i != column]
+    return greeks.with_labels(scenarios.index, assets)
 
 
 def bump(

@@ -11,7 +11,7 @@ from kfin.storage import storable
 
 # The k-th nearest priced point counts against a scenario if it was missed by this many
 # tolerances: a jump in the price casts a longer shadow than noise does.
-_SHADOW = np.array([1, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11])
+_SHADOW = np.maximum(np.arange(32), 1) ** 0.7
 _BATCH_VALUES = 2**17
 
 

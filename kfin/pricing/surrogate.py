@@ -46,9 +46,9 @@ class Surrogate(ShownAsTable):
     budget : int, optional
         Pricer calls, one per scenario. By default 300, or 40 per column if that is more.
     design : "wide", "random", "clustering" or "discrepancy"
-        Low-discrepancy points 1 to 2.5 times wider than the scenarios, with the most unusual scenarios
-        pushed further out; or, as in the paper, a random choice of scenarios, their k-means
-        centres, or the choice with the least kernel discrepancy.
+        Low-discrepancy points 1 to 2.5 times wider than the scenarios, with the most unusual
+        scenarios pushed further out; or, as in the paper, a random choice of scenarios, their
+        k-means centres, or the choice with the least kernel discrepancy.
     tolerance : float, optional
         In price units. By default 5% of the prices' standard deviation over the scenarios.
     time : label or position, optional

@@ -27,9 +27,9 @@ from kfin.rkhs.solvers import Samples, project
 from kfin.rkhs.tuning import LEAST_RIDGE, Search, Settings
 from kfin.storage import storable
 
-MAX_SAMPLES = 5_000_000
-MAX_COLUMNS = 2_000
-MAX_CENTRES = 10_000
+MAX_SAMPLES = 5_000_000  # rows that a kernel regression is fitted to
+MAX_COLUMNS = 2_000  # inputs of a kernel regression
+MAX_CENTRES = 10_000  # centres of a kernel regression, and pricer calls of a surrogate
 
 _LARGEST_EXACT = 3_000
 _DEFAULT_CENTRES = 1_000
@@ -89,8 +89,8 @@ class KernelRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
 
     @classmethod
     def literal(cls) -> "KernelRegressor":
-        """The authors' default: exp(-‖x - y‖) on standardised inputs, no trend and no tuning."""
-        return cls("exponential", length_scale=1.0, regularization=0.0, degree=None)
+        """Equation (2.2) alone, with the authors' kernel exp(-‖x - y‖) at its best length scale."""
+        return cls("exponential", regularization=0.0, degree=None, structure="isotropic")
 
     def fit(self, X: Any, y: Any) -> "KernelRegressor":
         """Learn from inputs X (N, D) and labels y, (N,) or (N, P)."""
@@ -146,6 +146,7 @@ class KernelRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         count, width = samples.X.shape
         centres = self.n_centres or (count if count <= _LARGEST_EXACT else _DEFAULT_CENTRES)
         tuning_rows = 1000 if count > _LARGEST_EXACT or width > 25 else 600
+        tuning_rows = max(tuning_rows, min(6 * samples.trend.shape[1], _LARGEST_EXACT))
         system = Search(samples.take(samples.spread_rows(tuning_rows)), settings).best()
         if centres < count:
             ridges = list(np.geomspace(LEAST_RIDGE, 1e6, 21))

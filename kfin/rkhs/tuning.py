@@ -16,7 +16,7 @@ BEND = 0.5
 LEAST_RIDGE = 1e-14
 _SEARCH_KERNEL = "inverse_multiquadric"  # between the Gaussian and the Matérn in smoothness
 _SOLVED = 5e-5  # an error, in standard deviations, at which a second structure is not worth trying
-_WIDEST_STRUCTURE = 64  # inputs; past it only their own length scales are learned
+_WIDEST_ADDITIVE = 50  # inputs: an additive kernel costs a whole radial one for each
 
 
 @dataclass(frozen=True)
@@ -61,11 +61,12 @@ class Search:
         found = [self._radial()]
         if not self.settings.isotropic and count >= 3 * width + 10:
             found.append(separate := self._climb(found[0], 7))
-            if 1 < width <= _WIDEST_STRUCTURE:
+            if width > 1:
                 found.append(turned := self._turn(separate, 6, 4))
                 if error(turned) > _SOLVED:
                     found.append(self._climb(turned, 10, turning=1))
-                    found.append(self._additive(separate))
+                    if width <= _WIDEST_ADDITIVE:
+                        found.append(self._additive(separate))
         return self.polish(self._pick_kernel(self._prune(min(found, key=_fair_error))))
 
     def polish(self, candidate: System) -> System:

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
-from kfin.pricing.greeks import bump
+from kfin.pricing.greeks import pricer_greeks
 from kfin.pricing.pricers import (
     BasketOption,
     BestOfCall,
@@ -33,11 +33,10 @@ def test_black_scholes_matches_hulls_example():
 @pytest.mark.parametrize("name", PRICERS)
 def test_exact_greeks_match_bumped_prices(name):
     exact = PRICERS[name].greeks(POINTS)
-    price, gradient, hessian = bump(PRICERS[name], POINTS, np.append(SPOT * 5e-5, 1e-3), True)
-    assert_allclose(exact.price, price, rtol=1e-12)
-    assert_allclose(exact.delta, gradient[..., :3], atol=1e-6)
-    assert_allclose(exact.theta, gradient[..., 3], atol=1e-6)
-    assert_allclose(exact.gamma, hessian[..., :3, :3], atol=1e-6)
+    bumped = pricer_greeks(PRICERS[name].__call__, POINTS, time=-1)
+    assert_allclose(exact.price, bumped.price, rtol=1e-12)
+    for greek in ("delta", "theta", "gamma"):
+        assert_allclose(getattr(exact, greek), getattr(bumped, greek), atol=1e-6)
 
 
 def test_best_of_matches_simulation():

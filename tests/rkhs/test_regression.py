@@ -30,7 +30,8 @@ def test_literal_is_equation_2_2():
     X, Z = points(40, 2), points(5, 2, 1)
     x, z = ((A - X.mean(0)) / X.std(0) for A in (X, Z))
     expected = np.exp(-cdist(z, x)) @ np.linalg.solve(np.exp(-cdist(x, x)), smooth(X))
-    assert_allclose(KernelRegressor.literal().fit(X, smooth(X)).predict(Z), expected)
+    model = KernelRegressor.literal().set_params(length_scale=1.0)
+    assert_allclose(model.fit(X, smooth(X)).predict(Z), expected)
 
 
 @pytest.mark.parametrize("degree", [0, 1, 2])
