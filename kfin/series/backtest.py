@@ -1,7 +1,7 @@
 """A rolling out-of-sample backtest of one-day value at risk and expected shortfall."""
 
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -102,10 +102,11 @@ def backtest_var(
     weights : (D,) array, Series or dict, optional
         Fractions of wealth, restored daily; equal by default.
     garch : Garch, optional
-        Its orders and asymmetry are used; GARCH(1, 1) by default.
+        The filter, unfitted; GARCH(1, 1) by default.
     per_asset : bool
         Filter each asset and draw their noise jointly, as `PathModel` does. Otherwise filter the
-        portfolio's own returns; "Student t GARCH" is then also estimated by its own likelihood.
+        portfolio's own returns. On one series, Gaussian and Student t GARCH are each estimated by
+        their own likelihood, as in the textbooks.
     window : int
         Returns behind each estimate. Forecasts start after the first window.
     refit : int
@@ -148,6 +149,7 @@ def _forecast_span(
     returns, rng = job[0], np.random.default_rng(job[1])
     known = returns.iloc[:window]
 
+    @cache
     def fitted(likelihood: str) -> tuple[Array, Array, float]:
         """Historical noise, and the portfolio's daily exposures to it and mean return."""
         garch = Garch(template.p, template.q, asymmetric=template.asymmetric, likelihood=likelihood)
@@ -160,14 +162,14 @@ def _forecast_span(
         blocks = np.split(exposures, range(_DAYS_AT_ONCE, len(exposures), _DAYS_AT_ONCE))
         return np.hstack([_risk_figures(block @ noise.T, *levels) for block in blocks]) - mean
 
-    gaussian = fitted("gaussian")
-    student = fitted("student") if len(weights) == 1 else gaussian
+    shared = fitted(template.likelihood)
+    gaussian, student = map(fitted, ("gaussian", "student")) if len(weights) == 1 else [shared] * 2
     past_returns = sliding_window_view(returns.to_numpy()[:-1] @ weights, window)
     figures = [
-        simulated("kernel", *gaussian),
+        simulated("kernel", *shared),
         simulated("gaussian", *gaussian),
         simulated("student", *student),
-        simulated(None, *gaussian),
+        simulated(None, *shared),
         _risk_figures(past_returns, *levels),
     ]
     return np.stack(figures, axis=-1)

@@ -76,8 +76,10 @@ class Garch(CheckedMap):
         Lags of the squared shock and of the variance.
     asymmetric : bool
         Estimate the GJR terms :math:`\gamma_i`, with which falls raise volatility more than rises.
-    likelihood : {"gaussian", "student"}
-        What the estimates maximise. The Gaussian one is consistent whatever the law of the noise.
+    likelihood : {"student", "gaussian"}
+        What the estimates maximise; the noise that is generated does not have to follow it. Under
+        Student's, one jump cannot sway the fit. It has no maximum for a price that stands still
+        for long, so an asset with over a tenth of its returns tied gets the Gaussian one.
 
     Examples
     --------
@@ -90,7 +92,7 @@ class Garch(CheckedMap):
     _min_rows = MIN_RETURNS
 
     def __init__(
-        self, p: int = 1, q: int = 1, *, asymmetric: bool = False, likelihood: str = "gaussian"
+        self, p: int = 1, q: int = 1, *, asymmetric: bool = False, likelihood: str = "student"
     ) -> None:
         self.p, self.q = check_count(p, "p"), check_count(q, "q", minimum=0)
         self.asymmetric = bool(asymmetric)
@@ -147,7 +149,8 @@ class Garch(CheckedMap):
             from arch import arch_model
 
             warnings.simplefilter("ignore")
-            law: Any = _ARCH_DISTRIBUTIONS[self.likelihood]
+            is_stale = np.unique(returns, return_counts=True)[1].max() > 0.1 * len(returns)
+            law: Any = _ARCH_DISTRIBUTIONS["gaussian" if is_stale else self.likelihood]
             model = arch_model(returns, p=p, o=o, q=q, dist=law, rescale=False)
             shape = [8.0] * model.distribution.num_params
             restarts = [

@@ -38,7 +38,7 @@ def test_a_map_is_causal_and_resumes_from_any_date(step, series):
 def test_garch_agrees_with_arch(p, o, q):
     from arch import arch_model
 
-    garch = Garch(p, q, asymmetric=bool(o)).fit(100 * RETURNS[["A"]])
+    garch = Garch(p, q, asymmetric=bool(o), likelihood="gaussian").fit(100 * RETURNS[["A"]])
     model = arch_model(100 * RETURNS["A"], p=p, o=o, q=q)
     fixed = model.fix(garch.parameters().iloc[0, :-1].to_numpy())
     sigma = garch.volatility(100 * RETURNS[["A"]])["A"]
@@ -52,6 +52,19 @@ def test_garch_agrees_with_arch(p, o, q):
 def test_garch_estimates_follow_the_units(unit):
     plain, scaled = (Garch().fit(scale * RETURNS).parameters() for scale in (1, unit))
     np.testing.assert_allclose(scaled / [unit, unit**2, 1, 1, 1], plain, rtol=1e-3)
+
+
+def test_garch_maximises_the_student_likelihood_by_default():
+    from arch import arch_model
+
+    expected = arch_model(100 * RETURNS["A"], dist="t").fit(disp="off").params.iloc[:4]
+    found = Garch().fit(100 * RETURNS).parameters().loc["A"].iloc[:4]
+    np.testing.assert_allclose(found, expected, atol=2e-3)
+
+
+def test_stale_prices_do_not_collapse_the_variance():
+    stale = RETURNS.mul(np.arange(len(RETURNS)) % 50 < 20, axis=0)
+    np.testing.assert_allclose(Garch().fit(stale).forward(stale).std(), 1, atol=0.2)
 
 
 def test_arma_finds_planted_coefficients_and_matches_statsmodels():

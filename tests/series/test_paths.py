@@ -40,7 +40,7 @@ def model():
         [Differences(), Differences()],
         [Differences(), Arma(1, 1)],
         [SimpleReturns(), Arma(1, 0), Garch(asymmetric=True)],
-        [LocalVolatility(), Garch(likelihood="student")],
+        [LocalVolatility(), Garch(likelihood="gaussian")],
         [ROOT, Differences()],
     ],
 )

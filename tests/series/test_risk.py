@@ -105,12 +105,15 @@ def test_backtest_baselines_match_arch_and_pandas():
         lambda x: -np.quantile(x, 0.01, method="weibull"), raw=True
     )
     np.testing.assert_allclose(100 * result.var["historical"], rolling.shift().iloc[500:])
-    fit = arch_model(returns).fit(last_obs=500, disp="off")
-    sigma = np.sqrt(fit.forecast(start=499).variance.iloc[:-1, 0].to_numpy())
-    for method, quantile in [
-        ("Gaussian GARCH", stats.norm.ppf(0.01)),
-        ("filtered historical", np.quantile(fit.std_resid.dropna(), 0.01, method="weibull")),
+    normal, student = (
+        arch_model(returns, dist=law).fit(last_obs=500, disp="off") for law in ("normal", "t")
+    )
+    for method, fit, quantile in [
+        ("Gaussian GARCH", normal, stats.norm.ppf(0.01)),
+        ("Student t GARCH", student, student.model.distribution.ppf(0.01, [student.params["nu"]])),
+        ("filtered historical", student, np.nanquantile(student.std_resid, 0.01, method="weibull")),
     ]:
+        sigma = np.sqrt(fit.forecast(start=499).variance.iloc[:-1, 0].to_numpy())
         expected = -(fit.params["mu"] + sigma * quantile)
         np.testing.assert_allclose(100 * result.var[method], expected, rtol=0.05)
     breaches = (returns.iloc[500:] < -rolling.shift().iloc[500:]).sum()
