@@ -7,6 +7,7 @@ from .corpus import split_by_date as split_by_date
 from .facts import compare_facts as compare_facts
 from .facts import stylised_facts as stylised_facts
 from .features import summary_features as summary_features
+from .gan import CorrGAN as CorrGAN
 from .generator import CorrelationGenerator as CorrelationGenerator
 from .geometry import fisher_rao_distance as fisher_rao_distance
 from .geometry import geodesic as geodesic

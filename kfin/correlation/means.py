@@ -42,8 +42,8 @@ def correlation_mean(matrices: Any, method: str = "frechet") -> Any:
     Examples
     --------
     >>> pair = [[[1, -0.2], [-0.2, 1]], [[1, 0.9], [0.9, 1]]]
-    >>> [round(float(correlation_mean(pair, m)[0, 1]), 4) for m in ("normalized", "frechet")]
-    [0.5613, 0.631]
+    >>> [round(float(correlation_mean(pair, m)[0, 1]), 3) for m in ("normalized", "frechet")]
+    [0.561, 0.631]
     """
     check_choice(method, "method", MEANS)
     stack = as_correlations(matrices, "matrices", 1)

@@ -13,7 +13,7 @@ from kfin.correlation.features import MIN_SIZE, summary_features
 from kfin.correlation.matrices import as_correlations, upper_entries
 from kfin.correlation.ordering import order_hierarchically
 
-MAX_REAL_MATRICES = 30_000
+MAX_REAL_MATRICES = 30_000  # real matrices in one Scorer
 REPEATS = 10  # pairs of sets behind each mean distance
 NEIGHBOURS = 5  # of precision and recall
 

@@ -108,4 +108,4 @@ def _network(size: int, n_classes: int, seed: int) -> nn.Module:
             layers += [BiMap(size, smaller), SPDBatchNormMean(smaller), ReEig(1e-4)]
             size = smaller
         head = nn.Linear(size * (size + 1) // 2, n_classes)
-    return nn.Sequential(nn.Unflatten(0, (-1, 1)), *layers, LogEig(), nn.Flatten(), head).double()
+    return nn.Sequential(*layers, LogEig(), head).double()

@@ -33,7 +33,7 @@ class AllocationStudy(ShownAsTable):
     promised: pd.DataFrame
 
     def summary(self) -> pd.DataFrame:
-        """Mean risk with its 95% interval, its ratio to the promise, and the share of trials won."""
+        """Mean risk with its 95% interval, its ratio to the promise, and the share of wins."""
         tables = {}
         for regime, risk in self._by_regime().items():
             mean, margin = risk.mean(), _margin(risk)
@@ -49,7 +49,7 @@ class AllocationStudy(ShownAsTable):
         return pd.concat(tables, names=["regime", "allocation"])
 
     def winners(self, long_only: bool = False) -> pd.DataFrame:
-        """The safest allocation per regime, and its paired lead over the next with a 95% interval."""
+        """Each regime's safest allocation, and its paired lead over the next (95% interval)."""
         rows = {}
         for regime, risk in self._by_regime().items():
             best, second = (

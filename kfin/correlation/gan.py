@@ -1,0 +1,143 @@
+"""CorrGAN and its conditional extension, cCorrGAN (Marti, Goubet and Nielsen, 2021)."""
+
+import hashlib
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from kfin.checks import Array, Seed, check_choice, check_count, check_limit, check_result_size
+from kfin.correlation.corpus import REGIMES, as_regimes
+from kfin.correlation.features import MIN_SIZE
+from kfin.correlation.gan_networks import LATENTS, Generator
+from kfin.correlation.gan_training import BATCH, Training
+from kfin.correlation.matrices import as_correlations
+from kfin.correlation.nearest import nearest_correlation
+from kfin.correlation.ordering import order_hierarchically
+from kfin.correlation.weights import export_weights, import_weights, seeded
+from kfin.storage import storable
+
+MAX_GAN_VALUES = 16_000_000  # assets squared times width, in one CorrGAN
+
+
+@storable()
+class CorrGAN:
+    """A convolutional GAN that draws a correlation matrix as an image, then projects it.
+
+    Fitted with regimes it is the paper's cCorrGAN; without, the original CorrGAN. The projection
+    leaves eigenvalues near zero: to invert the samples, use `CorrelationGenerator` instead.
+
+    Parameters
+    ----------
+    width : int
+        Channels of the generator. The paper's 128 give 4.7 million parameters at 80 x 80 and want
+        a GPU.
+    steps : int
+        Batches of 16 matrices to train on.
+    device : str
+        Where torch trains, such as ``"cuda"``. Sampling runs on the processor.
+
+    Examples
+    --------
+    >>> from kfin.correlation import sample_onion
+    >>> gan = CorrGAN(width=4, steps=5, rng=0).fit(sample_onion(20, 8, rng=0), ["rally"] * 20)
+    >>> gan.sample(3, regime="rally", rng=0).shape
+    (3, 8, 8)
+    """
+
+    def __init__(
+        self, width: int = 16, steps: int = 2000, device: str = "cpu", rng: Seed = None
+    ) -> None:
+        self.width, self.steps = check_count(width, "width"), check_count(steps, "steps")
+        self.device, self.rng = str(device), rng
+
+    def fit(
+        self, matrices: Any, regimes: Any = None, checkpoint: str | os.PathLike[str] | None = None
+    ) -> "CorrGAN":
+        """Train on (n, d, d) matrices, which are first put in hierarchical order.
+
+        Parameters
+        ----------
+        regimes : (n,) array of str, optional
+        checkpoint : path, optional
+            Progress is written there every 200 steps, and the same call resumes from it with the
+            same result as an unbroken run. A file made with other data or settings is refused.
+        """
+        stack = as_correlations(matrices, "matrices", MIN_SIZE)
+        size, device = stack.shape[-1], _available(self.device)
+        check_limit(
+            size**2 * self.width,
+            "Assets squared times width",
+            MAX_GAN_VALUES,
+            "pass fewer assets or a smaller width",
+        )
+        names = np.full(len(stack), "") if regimes is None else as_regimes(regimes, len(stack))
+        seen = [] if regimes is None else [regime for regime in REGIMES if regime in names]
+        real, labels = torch.from_numpy(order_hierarchically(stack)).float(), _codes(names, seen)
+        seed = int(np.random.default_rng(self.rng).integers(2**63))
+        settings = {
+            "matrices": f"{tuple(real.shape)} {hashlib.sha256(real.contiguous().numpy()).hexdigest()}",
+            "regimes": hashlib.sha256(",".join(names).encode()).hexdigest(),
+            "width": self.width,
+            "steps": self.steps,
+            "rng": None if self.rng is None else seed,
+        }
+        training = Training(real, labels, self.width, seed, device)
+        generator = training.run(
+            self.steps, None if checkpoint is None else Path(checkpoint), settings
+        )
+        self.size_, self.weights_ = size, export_weights(generator)
+        self.shares_ = {regime: float(np.mean(names == regime)) for regime in seen}
+        return self
+
+    def sample(self, n: int, regime: Any = None, rng: Seed = None, project: bool = True) -> Array:
+        """(n, d, d) correlation matrices.
+
+        Parameters
+        ----------
+        regime : str or (n,) array of str, optional
+            None mixes the regimes as they were in training.
+        project : bool
+            False gives the network's output before `nearest_correlation`: symmetric and with a
+            unit diagonal, but often not positive definite.
+        """
+        if not hasattr(self, "weights_"):
+            raise ValueError("This CorrGAN is not fitted; call fit first.")
+        check_result_size(check_count(n, "n"), self.size_, self.size_)
+        rng, seen = np.random.default_rng(rng), list(self.shares_)
+        if regime is None:
+            names = rng.choice(seen, n, p=list(self.shares_.values())) if seen else np.full(n, "")
+        elif not seen:
+            raise ValueError("regime is given, but this CorrGAN was fitted without regimes.")
+        else:
+            names = as_regimes(regime, n)
+            for name in np.unique(names).tolist():
+                check_choice(name, "regime", seen)
+        with seeded(0):
+            generator = Generator(self.size_, self.width, max(len(seen), 1)).requires_grad_(False)
+        import_weights(generator, self.weights_)
+        generator.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        latents, labels = (
+            torch.from_numpy(rng.standard_normal((n, LATENTS), np.float32)),
+            _codes(names, seen),
+        )
+        matrices = np.empty((n, self.size_, self.size_))
+        for start in range(0, n, BATCH):
+            rows = slice(start, start + BATCH)
+            matrices[rows] = generator(latents[rows], labels[rows]).numpy()
+        return nearest_correlation(matrices) if project else matrices
+
+
+def _codes(names: Any, seen: list[str]) -> torch.Tensor:
+    return torch.tensor([seen.index(name) if seen else 0 for name in names])
+
+
+def _available(device: str) -> torch.device:
+    try:
+        return torch.zeros(1, device=device).device
+    except (RuntimeError, AssertionError, ImportError) as error:
+        raise ValueError(
+            f"device is {device!r}, which torch cannot use here; pass 'cpu'."
+        ) from error
