@@ -16,6 +16,7 @@ parts:
       - file: saving
   - caption: Reference
     chapters:
+      - file: kernels
       - file: datasets
       - file: model_card
       - file: benchmarks

@@ -140,7 +140,8 @@ def _far_apart(scores: Array, count: int) -> Array:
 def _herd(points: Array, count: int) -> list[int]:
     """Greedily, the rows whose kernel discrepancy from all of them is least."""
     attraction = expand("matern", points, points, np.full((len(points), 1), 1 / len(points)))[:, 0]
-    repulsion, chosen = np.zeros(len(points)), []
+    repulsion = np.zeros(len(points))
+    chosen: list[int] = []
     for taken in range(1, count + 1):
         chosen.append(int(np.argmax(attraction - repulsion / taken)))
         repulsion += gram("matern", points[chosen[-1:]], points)[0]

@@ -23,7 +23,7 @@ def _number(kernel: str) -> int:
 
 
 def _rows(values: Array) -> Array:
-    return np.require(values, np.float64, "CW")
+    return np.require(values, np.float64, ["C", "W"])
 
 
 def squared_distances(X: Array, Y: Array) -> Array:

@@ -222,8 +222,8 @@ class KernelRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         out = np.empty(shape)
 
         def work(rows: slice) -> None:
-            Z = np.require(points[rows], requirements="CW")
-            parts = [e.derivative(order, Z) if order else e.values(Z) for e in self.expansions_]
+            Z = np.require(points[rows], requirements=["C", "W"])
+            parts: Any = [e.derivative(order, Z) if order else e.values(Z) for e in self.expansions_]
             np.concatenate(parts, axis=1, out=out[rows])
 
         cost = sum(len(e.centres) * len(e.metric.blocks) for e in self.expansions_)
