@@ -78,7 +78,7 @@ class CorrGAN:
         real, labels = torch.from_numpy(order_hierarchically(stack)).float(), _codes(names, seen)
         seed = int(np.random.default_rng(self.rng).integers(2**63))
         settings = {
-            "matrices": f"{tuple(real.shape)} {hashlib.sha256(real.contiguous().numpy()).hexdigest()}",
+            "matrices": hashlib.sha256(real.numpy().tobytes()).hexdigest(),
             "regimes": hashlib.sha256(",".join(names).encode()).hexdigest(),
             "width": self.width,
             "steps": self.steps,

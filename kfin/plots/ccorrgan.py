@@ -185,11 +185,12 @@ def six_facts(sources: Mapping[str, Array], window: int) -> Any:
     law = np.sqrt((grid[-1] - grid) * (grid - grid[0])) / (2 * np.pi * share * grid)
     axes[2].plot(grid, law, "--", color=BLACK, label="Marchenko–Pastur")
     axes[2].set_yscale("symlog", linthresh=0.1)
-    axes[2].legend()
+    axes[2].set_ylim(0, 6)
+    axes[2].legend(loc="upper right")
     texts = [
         ("1. Positive entries", "correlation"),
         ("2. One very large eigenvalue", "first eigenvalue ÷ edge of pure noise"),
-        ("3. A noise bulk, and a few beyond", "other eigenvalues ÷ residual variance"),
+        ("3. A bulk, and a few beyond", "other eigenvalues, rescaled"),
         ("4. A positive first eigenvector", "entry, scaled to mean square 1"),
         ("5. A hierarchy of clusters", "cophenetic correlation"),
         ("6. Hubs in the spanning tree", "degree"),
