@@ -109,7 +109,7 @@ def find_layout(cells: Cells, date_column: str | None) -> Layout:
     dated &= 2 * dated.sum(axis=0) > dated.sum(axis=0).max()  # not the date in a title
     number &= ~dated
 
-    dated_rows = dated.any(axis=1)
+    dated_rows = np.count_nonzero(dated, axis=1) > 0
     priced = np.flatnonzero(dated_rows & number.any(axis=1))
     if not dated_rows.any() or dated.sum(axis=1).max() > 8:
         raise cells.error(
