@@ -54,6 +54,14 @@ def inverse_factor(factor: Array) -> Array:
     return dtrtri(factor, lower=True)[0]
 
 
+def well_conditioned(values: Array) -> bool:
+    """Whether ascending eigenvalues of H H' are all accurate to about ten digits.
+
+    If not, the singular values of H keep twice the digits, at twice the cost.
+    """
+    return bool((values[..., 0] > 1e-6 * values[..., -1]).all())
+
+
 def _factors(A: Any, B: Any) -> tuple[Array, Array]:
     first, second = as_symmetric(A, "A"), as_symmetric(B, "B", asset_labels(A))
     if first.shape[-1] != second.shape[-1] or (
@@ -64,6 +72,7 @@ def _factors(A: Any, B: Any) -> tuple[Array, Array]:
 
 
 def _log_eigenvalues(A: Any, B: Any) -> Array:
-    # Singular values of the factors keep twice the digits when a matrix is nearly singular.
     first, second = sorted(_factors(A, B), key=np.ndim)  # both distances are symmetric
-    return 2 * np.log(np.linalg.svdvals(inverse_factor(first) @ second))
+    halves = inverse_factor(first) @ second
+    values = np.linalg.eigvalsh(halves @ halves.mT)
+    return np.log(values if well_conditioned(values) else np.linalg.svdvals(halves) ** 2)

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.linalg import cho_factor, cho_solve
 
 from kfin.checks import Array, ConvergenceError, check_choice
-from kfin.correlation.geometry import inverse_factor
+from kfin.correlation.geometry import inverse_factor, well_conditioned
 from kfin.correlation.matrices import (
     as_correlations,
     as_symmetric,
@@ -15,10 +15,11 @@ from kfin.correlation.matrices import (
     labelled,
     to_correlation,
 )
+from kfin.parallel import progress
 
 MEANS = ("euclidean", "riemannian", "normalized", "frechet", "projected")
 TOLERANCE = 1e-8  # on the norm of the Riemannian gradient
-_MAX_STEPS = 200
+_MAX_STEPS = 3_000  # real matrices take about five, and nearly singular ones hundreds
 
 
 def correlation_mean(matrices: Any, method: str = "frechet") -> Any:
@@ -80,8 +81,12 @@ class _View:
 
     def __init__(self, point: Array, factors: Array, unit_diagonal: bool) -> None:
         self.point, self.factor = point, cholesky(point, "mean")
-        self.vectors, roots, _ = np.linalg.svd(inverse_factor(self.factor) @ factors)
-        self.logs = 2 * np.log(roots)
+        halves = inverse_factor(self.factor) @ factors
+        values, self.vectors = np.linalg.eigh(halves @ halves.mT)
+        if not well_conditioned(values):
+            self.vectors, roots, _ = np.linalg.svd(halves)
+            values = roots**2
+        self.logs = np.log(values)
         self.cost = (self.logs**2).sum(axis=1).mean() / 2
         self.normals = cho_factor(point**2) if unit_diagonal else None
         pull = (self.vectors * self.logs[:, None] @ self.vectors.mT).mean(axis=0)
@@ -101,7 +106,7 @@ class _View:
         stiffness, vectors = gaps / np.tanh(gaps), self.vectors
         step, left, direction = np.zeros_like(self.descent), self.descent, self.descent
         size = np.vdot(left, left)
-        enough = max(size * min(0.01, size), TOLERANCE**2 / 10)
+        enough = max(size * min(1e-4, size), TOLERANCE**2 / 10)
         for _ in range(100):
             bent = vectors @ (stiffness * (vectors.mT @ direction @ vectors)) @ vectors.mT
             bent = self.tangent(bent.mean(axis=0) + self.pressure @ direction)
@@ -122,23 +127,34 @@ def _nudged(start: Array) -> Array:
     return to_correlation(start + 1e-4 / len(start) * np.outer(tilt, tilt))
 
 
+def _onto_elliptope(half: Array) -> Array:
+    """Return from H H' to a unit diagonal along the normals.
+
+    Rescaling alone would turn the eigenvectors, which is a long way when eigenvalues are tiny.
+    """
+    point = half @ half.T
+    push = cho_solve(cho_factor(point**2), 1 - np.diag(point))
+    rates, axes = np.linalg.eigh(half.T * push @ half)
+    half = half @ axes * np.sqrt(np.maximum(1 + rates, 0.1))
+    return to_correlation(half @ half.T)
+
+
 def _minimise(start: Array, factors: Array, unit_diagonal: bool) -> Array:
     view = _View(start, factors, unit_diagonal)
-    for _ in range(_MAX_STEPS):
+    for _ in progress(range(_MAX_STEPS), "Newton steps"):
         residual = float(np.linalg.norm(view.descent))
         if residual <= TOLERANCE:
             return view.point
         rates, axes = np.linalg.eigh(view.newton_step())
         rates /= max(1, np.abs(rates).max() / 3)
-        for _ in range(30):
-            half = view.factor @ axes * np.exp(rates / 2)
-            point = to_correlation(half @ half.T) if unit_diagonal else half @ half.T
+        for length in 0.5 ** np.arange(30):
+            half = view.factor @ axes * np.exp(length * rates / 2)
+            point = _onto_elliptope(half) if unit_diagonal else half @ half.T
             trial = _View(point, factors, unit_diagonal)
             # Near the minimum the cost's fall is lost in rounding, and the gradient's is not.
             closing = residual < 1e-3 and np.linalg.norm(trial.descent) < residual / 2
             if closing or trial.cost < view.cost:
                 break
-            rates /= 2
         else:
             break
         view = trial

@@ -23,6 +23,7 @@ def sample_onion(n: int, size: int, eta: float = 1.0, rng: Seed = None) -> Array
     shape, eta = _shape(n, size), check_number(eta, "eta", 0, strict=True)
     rng = np.random.default_rng(rng)
     # Normalised, each row of this factor is a uniform direction with the onion's Beta radius.
+    # torch's LKJCholesky draws other radii, and its later rows spread too widely.
     factors = np.zeros(shape)
     factors[:, np.tri(size, k=-1, dtype=bool)] = rng.standard_normal((n, size * (size - 1) // 2))
     diagonals(factors)[:] = np.sqrt(rng.chisquare(2 * eta + np.arange(size)[::-1], (n, size)))

@@ -42,6 +42,13 @@ def test_distance_geodesic_and_barycentre_agree_with_pyriemann():
     assert np.allclose(correlation_mean(stack, "riemannian"), mean_riemann(stack), atol=1e-7)
 
 
+def test_distance_between_nearly_singular_matrices():
+    rho = 1 - 2.0**-27
+    assert fisher_rao_distance(pair(rho), pair(-rho)) == pytest.approx(
+        np.sqrt(2) * np.log((1 + rho) / (1 - rho)), rel=1e-8
+    )
+
+
 def test_the_geodesic_leaves_the_elliptope():
     assert np.allclose(geodesic(pair(-0.75), pair(0.75), 0.5), np.sqrt(1 - 0.75**2) * np.eye(2))
 
