@@ -40,8 +40,9 @@ class Generator(nn.Module):
         """``self.last(image)``, 4 x 4 pixels at a time: one output channel wastes a vector unit."""
         shifts = [(column, 3 - column, row, 3 - row) for row in range(4) for column in range(4)]
         kernels = torch.cat([functional.pad(self.last.weight, shift) for shift in shifts])
-        blocks = functional.conv2d(image, kernels, stride=4, padding=3)
-        return functional.pixel_shuffle(blocks, 4) + self.last.bias
+        bias = self.last.get_parameter("bias").expand(16)
+        blocks = functional.conv2d(image, kernels, bias, stride=4, padding=3)
+        return functional.pixel_shuffle(blocks, 4)
 
 
 class Discriminator(nn.Module):

@@ -38,7 +38,7 @@ class Training:
         with seeded(seed):
             self.generator = Generator(real.shape[-1], width, n_labels)
             self.critic = Discriminator(real, n_labels)
-        self.generator.last.bias.data.fill_(real.mean().clamp(-0.9, 0.9).atanh())  # type: ignore[union-attr]
+        self.generator.get_parameter("last.bias").data.fill_(real.mean().clamp(-0.9, 0.9).atanh())
         for network in self.generator, self.critic:
             network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.average = copy.deepcopy(self.generator).requires_grad_(False)

@@ -49,7 +49,7 @@ def as_correlations(values: Any, name: str, min_size: int = 2) -> Array:
 def cholesky(matrices: Array, name: str) -> Array:
     """Lower Cholesky factors of matrices that have to be positive definite."""
     try:
-        return np.linalg.cholesky(matrices)
+        return np.asarray(np.linalg.cholesky(matrices), np.float64)
     except np.linalg.LinAlgError:
         raise ValueError(
             f"{name} is not positive definite: its smallest eigenvalue is "

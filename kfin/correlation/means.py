@@ -55,7 +55,7 @@ def correlation_mean(matrices: Any, method: str = "frechet") -> Any:
         if method == "normalized":
             mean = to_correlation(mean)
         elif method != "riemannian":
-            factors = factors if method == "frechet" else np.linalg.cholesky(mean)[None]
+            factors = factors if method == "frechet" else cholesky(mean[None], "matrices")
             mean = _minimise(_nudged(to_correlation(mean)), factors, unit_diagonal=True)
     return labelled(mean, asset_labels(matrices))
 
@@ -105,7 +105,7 @@ class _View:
         gaps = np.maximum(np.abs(self.logs[:, None] - self.logs[..., None]) / 2, 1e-9)
         stiffness, vectors = gaps / np.tanh(gaps), self.vectors
         step, left, direction = np.zeros_like(self.descent), self.descent, self.descent
-        size = np.vdot(left, left)
+        size = float(np.vdot(left, left))
         enough = max(size * min(1e-4, size), TOLERANCE**2 / 10)
         for _ in range(100):
             bent = vectors @ (stiffness * (vectors.mT @ direction @ vectors)) @ vectors.mT
@@ -114,7 +114,7 @@ class _View:
             if curvature <= 0:
                 return step + direction / np.linalg.norm(direction)
             step, left = step + size / curvature * direction, left - size / curvature * bent
-            size, previous = np.vdot(left, left), size
+            size, previous = float(np.vdot(left, left)), size
             if size <= enough:
                 break
             direction = left + size / previous * direction

@@ -77,7 +77,7 @@ def _shortest_walk(children: NDArray[np.int64], distances: Array) -> NDArray[np.
         low[start:middle], high[start:middle] = middle, stop
         low[middle:stop], high[middle:stop] = start, middle
 
-    row, column = divmod(np.argmin(cost[:middle, middle:]), size - middle)
+    row, column = divmod(int(np.argmin(cost[:middle, middle:])), size - middle)
     walks, order = [(row, middle + column)], []
     while walks:
         u, v = walks.pop()
