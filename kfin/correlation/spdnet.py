@@ -33,7 +33,7 @@ class SPDNet:
         Batches of 32 matrices to train on.
     """
 
-    def __init__(self, steps: int = 600, rng: Seed = None) -> None:
+    def __init__(self, steps: int = 400, rng: Seed = None) -> None:
         self.steps, self.rng = check_count(steps, "steps"), rng
 
     def fit(self, matrices: Any, classes: Any) -> "SPDNet":

@@ -8,4 +8,4 @@ n_scored: 200
 width: 16
 steps: 2000
 n_models: 3
-spdnet_steps: 1200
+spdnet_steps: 400
