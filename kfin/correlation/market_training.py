@@ -1,0 +1,100 @@
+"""Teach the market's network to match real matrices, with no adversary.
+
+Each real matrix gets a short code. Two markets are simulated from it, and the loss is the energy
+score of their summaries against the real ones, plus the energy distance between the whole batch
+and its real counterpart. Both are least when the two laws agree, so neither rewards a lost mode.
+"""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from kfin.checks import Array
+from kfin.correlation.market import initial_weights, simulate_market
+from kfin.correlation.market_summaries import summarise
+from kfin.parallel import progress
+
+CODE_SIZE = 24
+PAIRS = 16  # real matrices in a batch
+_ADAM_RATE, _MUON_RATE = 6e-3, 0.03
+_INNER_WEIGHTS = ("code", "state", "asset", "sector", "industry", "trait", "hidden")
+_BATCH_WEIGHT = 4
+# The energy score has 0.5. A little less offsets the noise that a simulated market adds to its code.
+_REPULSION = 0.4
+
+
+class Targets:
+    """The summaries of real matrices, the metric in which they are matched, and their codes.
+
+    A code is the mean correlation, then the leading principal components of what it leaves over.
+    """
+
+    def __init__(self, matrices: Array) -> None:
+        self.size = matrices.shape[-1]
+        parts = np.array_split(matrices, -(-len(matrices) // 32))
+        parts = [summarise(torch.tensor(part, dtype=torch.float32)) for part in parts]
+        summaries = torch.cat(parts).double().numpy()
+        mean, spread = summaries.mean(axis=0), np.maximum(summaries.std(axis=0), 1e-3)
+        standard = (summaries - mean) / spread
+
+        # Whitening brings out the thin directions in which a classifier would find the fakes. The
+        # plain summaries stay beside them, so that the wide ones are not neglected.
+        variances, axes = _principal_axes(standard)
+        metric = np.c_[axes / np.sqrt(variances + 0.1), 0.5 * np.eye(len(mean))] / spread[:, None]
+        self.mean, self.metric = torch.tensor(mean).float(), torch.tensor(metric).float()
+        self.points = self.place(torch.tensor(summaries).float())
+
+        level = standard[:, :1]
+        rest = standard - level @ np.linalg.lstsq(level, standard)[0]
+        variances, axes = (part[..., : CODE_SIZE - 1] for part in _principal_axes(rest))
+        self.codes = np.c_[summaries[:, 0], rest @ axes / (1.5 * (variances + 1e-3) ** 0.25)]
+
+    def place(self, summaries: Tensor) -> Tensor:
+        """Summaries as points whose Euclidean distances make the loss."""
+        return (summaries - self.mean) @ self.metric
+
+
+def _principal_axes(centred: Array) -> tuple[Array, Array]:
+    variances, axes = np.linalg.eigh(centred.T @ centred / len(centred))
+    return np.maximum(variances[::-1], 0), axes[:, ::-1]
+
+
+def _energy_loss(first: Tensor, second: Tensor, real: Tensor) -> Tensor:
+    """`first` and `second` are independent simulations from the codes of `real`, row by row."""
+    both = torch.stack([first, second])
+    score = (both - real).norm(dim=2).mean() - _REPULSION * (first - second).norm(dim=1).mean()
+    distance = 2 * torch.cdist(both.flatten(0, 1), real).mean() - torch.cdist(first, second).mean()
+    return score + _BATCH_WEIGHT * distance
+
+
+@torch.enable_grad()
+def train_market(targets: Targets, steps: int, rng: np.random.Generator) -> dict[str, np.ndarray]:
+    """The weights of `simulate_market` after `steps` batches, at a rate that decays to zero."""
+    start = initial_weights(CODE_SIZE, rng)
+    weights = {name: torch.tensor(values, requires_grad=True) for name, values in start.items()}
+    inner = [weights[name] for name in _INNER_WEIGHTS]
+    outer = [values for name, values in weights.items() if name not in _INNER_WEIGHTS]
+    optimisers = {
+        torch.optim.Muon(inner, weight_decay=0, momentum=0.9): _MUON_RATE,
+        torch.optim.Adam(outer, betas=(0.9, 0.98)): _ADAM_RATE,
+    }
+    # The network reads the mean correlation standardised; the shift and scale are saved with it.
+    codes = torch.tensor(targets.codes).float()
+    level_scale = 1.5 / max(targets.codes[:, 0].std(), 1e-3)
+    fixed = {
+        "code_mean": codes.mean(0),
+        "code_scale": torch.tensor([level_scale] + [1] * (CODE_SIZE - 1)).float(),
+    }
+    for step in progress(range(steps), "Training the market"):
+        rows = rng.integers(len(codes), size=PAIRS)
+        matrices = simulate_market(weights | fixed, codes[np.tile(rows, 2)], targets.size, rng)
+        first, second = targets.place(summarise(matrices)).chunk(2)
+        _energy_loss(first, second, targets.points[rows]).backward()
+        torch.nn.utils.clip_grad_norm_(weights.values(), 5, error_if_nonfinite=True)
+        for optimiser, rate in optimisers.items():
+            optimiser.param_groups[0]["lr"] = rate * min(
+                (step + 1) / 20, 1, 1.5 * (1 - step / steps)
+            )
+            optimiser.step()
+            optimiser.zero_grad()
+    return {name: values.detach().numpy() for name, values in (weights | fixed).items()}
