@@ -45,9 +45,10 @@ def parse_numbers(
 
     text = cells.text(columns)
     decimal = decimal or _decimal_mark(cells, text, machine_written)
-    if decimal == ".":
+    if decimal == "." or not pc.any(pc.match_substring(text, ".")).as_py():
         with suppress(pa.ArrowInvalid):  # plain numbers, the usual case, need no patterns
-            filled = pc.if_else(pc.equal(text, ""), None, text)
+            plain = text if decimal == "." else pc.replace_substring(text, ",", ".")
+            filled = pc.if_else(pc.equal(plain, ""), None, plain)
             values = filled.cast(pa.float64()).to_numpy(zero_copy_only=False)
             if not np.isinf(values).any():
                 return values.reshape(len(columns), -1).T
