@@ -49,8 +49,8 @@ def accuracy() -> Iterator[Target]:
         for method in ("residual", "nadaraya_watson", "paper")
     )
     for (what, goal), ours, baseline, paper in zip(goals.items(), *medians, strict=True):
-        note = f"median of {len(SEEDS)} seeds; Nadaraya–Watson {baseline:.3f}, as in the paper {paper:.3f}"
-        yield Target(what, ours, "<=", goal, note)
+        peers = f"Nadaraya–Watson {baseline:.3f}, as in the paper {paper:.3f}"
+        yield Target(what, ours, "<=", goal, f"median of {len(SEEDS)} seeds; {peers}")
 
 
 def fitting(x: np.ndarray, y: np.ndarray, *options: str, **more: str) -> Callable[[], object]:

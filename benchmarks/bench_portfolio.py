@@ -136,7 +136,11 @@ def timings() -> Iterator[Timing]:
 
 
 def run() -> Iterator[Target | Timing]:
-    prices, volumes = (kfin.load_dataset("crypto106", field) for field in ("close", "volume"))
-    yield from solver_targets(prices)
     yield from timings()
+    try:
+        prices, volumes = (kfin.load_dataset("crypto106", field) for field in ("close", "volume"))
+    except OSError as error:
+        print(f"The targets need crypto106, and are left out. {error}")
+        return
+    yield from solver_targets(prices)
     yield from strategy_targets(prices, volumes)

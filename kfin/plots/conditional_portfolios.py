@@ -72,7 +72,7 @@ def wealth(runs: Mapping[str, Backtest], title: str) -> Any:
     """Figure 8: wealth after costs. Look-ahead runs are dashed and say so; a cross marks ruin."""
     ax = panels(height=3.8)
     for name, run in runs.items():
-        path = run.wealth[run.wealth > 0]
+        path = run.wealth[run.wealth.between(1e-200, 1e200)]
         label = literal(name) + " (look-ahead)" * run.look_ahead + ", ruined" * run.ruined
         (line,) = ax.plot(path, "--" if run.look_ahead else "-", label=label)
         if run.ruined:

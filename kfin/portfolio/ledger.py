@@ -23,29 +23,29 @@ class Backtest(ShownAsTable):
         Fractions of wealth held after each close's trades, until the next close.
     turnover : Series
         The sum of absolute changes of weight traded at each close.
-    wealth : Series
-        1 at the first close, then after costs. It ends at 0 on the day of ruin.
-    gross_returns : Series
-        Returns before costs, dated at their end.
+    returns, gross_returns : Series
+        Returns after and before costs, dated at their end.
     look_ahead : bool
         Whether the strategy was shown the day that it traded.
     """
 
     weights: pd.DataFrame
     turnover: pd.Series
-    wealth: pd.Series
+    returns: pd.Series
     gross_returns: pd.Series
     look_ahead: bool
 
     @property
-    def returns(self) -> pd.Series:
-        """Returns after costs, dated at their end."""
-        return (self.wealth / self.wealth.shift() - 1).iloc[1:].rename("return")
+    def wealth(self) -> pd.Series:
+        """1 at the first close, then after costs. It ends at 0 on the day of ruin."""
+        with np.errstate(over="ignore"):  # years of look-ahead can pass the largest float
+            values = np.cumprod(np.r_[1.0, 1 + self.returns])
+        return pd.Series(values, self.turnover.index[:1].append(self.returns.index), name="wealth")
 
     @property
     def ruined(self) -> bool:
         """Whether all wealth was lost."""
-        return bool(self.wealth.iloc[-1] == 0)
+        return bool(self.returns.iloc[-1] == -1)
 
     @property
     def periods_per_year(self) -> float:
@@ -65,14 +65,14 @@ class Backtest(ShownAsTable):
         """
         returns, year = self.returns.to_numpy(), self.periods_per_year
         sharpe, low, high = sharpe_ratio(returns, year, rng)
-        turnover = self.turnover.mean()
+        turnover, growth = self.turnover.mean(), np.log(np.r_[1, 1 + returns].clip(1e-300)).cumsum()
         row = {
             "return": returns.mean() * year,
             "volatility": returns.std(ddof=len(returns) > 1) * np.sqrt(year),
             "Sharpe": sharpe,
             "Sharpe 2.5%": low,
             "Sharpe 97.5%": high,
-            "drawdown": (1 - self.wealth / self.wealth.cummax()).max(),
+            "drawdown": 1 - np.exp((growth - np.maximum.accumulate(growth)).min()),
             "turnover": turnover,
             "break-even bp": 1e4 * self.gross_returns.mean() / turnover if turnover else np.nan,
         }
@@ -121,7 +121,7 @@ def sharpe_ratio(returns: Array, periods_per_year: float, rng: Seed) -> tuple[fl
 
 
 class Ledger:
-    """Weights, trades and wealth, kept one close at a time from row `start`.
+    """Weights, trades and returns, kept one close at a time from row `start`.
 
     `prices` are NaN outside an asset's listing, and `quoted` tells where it can be traded.
     """
@@ -135,11 +135,8 @@ class Ledger:
         self.weights: list[Array] = []
         self.turnover: list[float] = []
         self.gross_returns: list[float] = []
-        self.wealth = [1.0]
-
-    @property
-    def ruined(self) -> bool:
-        return self.wealth[-1] == 0
+        self.returns: list[float] = []
+        self.ruined = False
 
     def trade(self, weights: Array) -> None:
         """Move to `weights`, in the assets that have a price today."""
@@ -157,7 +154,8 @@ class Ledger:
             self.weights.append(self.held)
             self.turnover.append(self.traded)
             self.gross_returns.append(gross)
-            self.wealth.append(self.wealth[-1] * growth)
+            self.returns.append(growth - 1)
+            self.ruined = growth == 0
             self.day += 1
             drifted = self.held * (1 + returns) / (growth or 1.0)
             delisted = np.isnan(self.closes[self.day])
@@ -172,7 +170,7 @@ class Ledger:
         return Backtest(
             pd.DataFrame(np.array(self.weights), dates[:-1], self.prices.columns),
             pd.Series(self.turnover, dates[:-1], name="turnover"),
-            pd.Series(self.wealth, dates, name="wealth"),
+            pd.Series(self.returns, dates[1:], name="return"),
             pd.Series(self.gross_returns, dates[1:], name="gross return"),
             look_ahead,
         )

@@ -169,6 +169,7 @@ def _solve(
     for edge in (anchor, lower, upper):  # a piece as thin as the solver's tolerance stalls it
         held = np.where(np.abs(held - edge) < 100 * _ROUNDING, edge, held)
     kinks = [kink for kink, matters in ((anchor, cap < np.inf), (held, cost > 0)) if matters]
+    anchor = kinks[0] if kinks else anchor  # where the pieces start to fill from
     edges = np.sort([lower, *kinks, upper], axis=0)
     piece, asset = np.nonzero(np.diff(edges, axis=0) > 0)
     if not asset.size:
@@ -181,8 +182,8 @@ def _solve(
     cov, slope = cov / unit, slope / unit
     gap, room = budget - anchor.sum(), cap - np.abs(anchor).sum()
 
-    # A cap or a ban on shorts leaves most pieces empty. Start with those held now and the most
-    # promising, and let in others for as long as the optimality conditions call for them.
+    # Costs, a cap or a ban on shorts leave most pieces empty. Start with those held now and the
+    # most promising, and let in others for as long as the optimality conditions call for them.
     used = np.ones(len(asset), bool)
     if len(asset) > 2 * _FEW and ((low == 0) | (high == 0)).all():
         used = (middle - anchor[asset]) * (previous[asset] - middle) > 0
@@ -198,7 +199,7 @@ def _solve(
         gain = np.where(used, 0.0, -np.sign(low + high) * gradient)
         if gain.max() <= _ROUNDING:
             break
-        best = np.argsort(-gain)[: max(_FEW, len(rows) // 2)]
+        best = np.argsort(-gain)[: max(_FEW, len(rows))]
         used[best[gain[best] > 0]] = True
     weights = anchor + change
     for edge in (anchor, *edges):  # an interior-point method stops just short of these

@@ -89,11 +89,13 @@ class ConditionalGenerator:
         :math:`\eta_x` is x itself, standardised, or its image under a kernel map that transports X
         to a normal sample.
     rng : seed or numpy.random.Generator
+        It also seeds `sample`, unless that is given its own.
 
     Notes
     -----
     Cross-validation treats the rows as independent. With more than three outputs, they share
-    their smoothing, and the shape of the law is judged on three principal components.
+    their smoothing, and the shape of the law is judged on three principal components. Outside
+    the range of X, the mean fades back towards a constant.
 
     Examples
     --------
@@ -127,7 +129,7 @@ class ConditionalGenerator:
             )
         check_limit(count, "The number of rows", MAX_CONDITIONAL_ROWS, "pass a subsample")
         check_limit(total, "The number of columns", MAX_CONDITIONAL_COLUMNS, "pass fewer")
-        rng = np.random.default_rng(self.rng)
+        self.stream_ = rng = np.random.default_rng(self.rng)
         shuffled = rng.permutation(count)  # so that the first rows can stand for all
         self.conditions_, self.columns_, self.n_rows_ = column_labels(X), column_labels(Y), count
         points, self.x_mean_, self.x_scale_ = standardise(inputs[shuffled])
@@ -176,7 +178,8 @@ class ConditionalGenerator:
 
     def sample(self, x: Any, n: int, rng: Seed = None) -> Array:
         """`n` draws for each row of the (M, Dx) conditions `x`: (M, n, Dy), in the order of Y."""
-        points, n, generator = self._encode(x), check_count(n, "n"), np.random.default_rng(rng)
+        points, n = self._encode(x), check_count(n, "n")
+        generator = self.stream_ if rng is None else np.random.default_rng(rng)
         draws = self._in_blocks(
             points, lambda block: self.law_.sample(block, n, generator), n, len(self.y_mean_)
         )

@@ -15,7 +15,8 @@ from kfin.storage import storable
 
 Columns: TypeAlias = NDArray[np.intp]
 
-_CENTRES = 400
+_CENTRES = (100, 400)  # the fewest and the most
+_BASIS_VALUES = 4_000_000
 _LENGTH_SCALES = 3.0 ** np.arange(1, -4, -1)  # per root of the number of columns
 _PENALTIES = np.logspace(1, -9, 31)  # per unit of the largest eigenvalue
 _FALSE_ALARMS = 0.002
@@ -31,9 +32,9 @@ def standardise(values: Array) -> tuple[Array, Array, Array]:
     return centred / np.where(deviation, deviation, np.inf), mean, deviation
 
 
-def is_gain(gains: Array) -> bool:
+def is_gain(gains: Array, standard_errors: float = _STANDARD_ERRORS) -> bool:
     """Whether the gains of a model on left-out rows are too steady to be luck."""
-    return bool(gains.mean() > _STANDARD_ERRORS * gains.std() / np.sqrt(len(gains) - 1) + 1e-12)
+    return bool(gains.mean() > standard_errors * gains.std() / np.sqrt(len(gains) - 1) + 1e-12)
 
 
 class Conditions:
@@ -50,7 +51,7 @@ class Conditions:
         self._bases: dict[bytes, list[Basis]] = {}
 
     def column_sets(self, targets: Array) -> list[Columns]:
-        """All columns, and those that some target visibly depends on, lest noise drown them."""
+        """The columns that some target visibly depends on, lest noise drown them; then all."""
         width = self.points.shape[1]
         everything = np.arange(width)
         if width == 1:
@@ -59,7 +60,7 @@ class Conditions:
         scores = np.abs(tamed.T @ self._probes)  # standard normal where there is no dependence
         threshold = -ndtri(_FALSE_ALARMS / 2 / scores.size)
         relevant = np.flatnonzero(scores.reshape(-1, width).max(axis=0) > threshold)
-        return [everything, relevant] if 0 < len(relevant) < width else [everything]
+        return [relevant, everything] if 0 < len(relevant) < width else [everything]
 
     def bases(self, columns: Columns) -> list["Basis"]:
         """A basis for each length scale, down to the spacing of the points."""
@@ -69,7 +70,8 @@ class Conditions:
 
     def _build_bases(self, columns: Columns) -> Iterator["Basis"]:
         points = self.points[:, columns]
-        squared = squared_distances(points, points[:_CENTRES])
+        centres = np.clip(_BASIS_VALUES // len(points), *_CENTRES)
+        squared = squared_distances(points, points[:centres])
         fifth = min(5, len(points) - 1)
         spacing = np.sqrt(np.median(np.partition(squared[:, :32], fifth, axis=0)[fifth]))
         scales = _LENGTH_SCALES * np.sqrt(len(columns))
@@ -141,21 +143,21 @@ def fit_mean(
 ) -> tuple[ConditionalMean, Array]:
     """E[targets | conditions] by kernel ridge regression, and its (N, P) left-out errors.
 
-    Leave-one-out error chooses the columns and the length scale. The result is the plain mean
-    unless a kernel predicts left-out rows clearly better.
+    Leave-one-out error chooses the columns and the length scale. A kernel must clearly beat the
+    plain mean, and a more flexible one must beat a smoother one by half a standard error.
     """
     count, deviation = len(targets), standardise(targets)[2]
     weights = np.ones(count) if weights is None else weights / weights.mean()
     mean, roots = weights @ targets / count, np.sqrt(weights)[:, None]
     standard = (targets - mean) / np.where(deviation, deviation, np.inf) * roots
     flat_loss = (standard**2).sum(axis=1) / (1 - weights / count) ** 2
-    best, least = None, np.inf
+    best, least = None, flat_loss
     for columns in conditions.column_sets(targets):
         for basis in conditions.bases(columns):
             slopes, errors = basis.ridge(standard, weights)
             loss = np.einsum("np,np->n", errors, errors)
-            if loss.sum() < least and is_gain(flat_loss - loss):
-                best, least = (basis, slopes * deviation, errors), loss.sum()
+            if is_gain(flat_loss - loss) and is_gain(least - loss, 0.5):
+                best, least = (basis, slopes * deviation, errors), loss
     if best is None:
         nothing = np.empty((0, 0))
         return ConditionalMean(

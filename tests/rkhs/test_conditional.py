@@ -101,6 +101,13 @@ def test_left_out_errors_are_those_of_refitting():
         assert errors[row, 0] / weights[row] ** 0.5 == pytest.approx(expected, rel=1e-5)
 
 
+def test_the_constructors_seed_also_fixes_the_draws():
+    first, second = (fit(*KNOWN_LAWS["linear"].sample(50, 0)) for _ in range(2))
+    draws = first.sample(0, 5)
+    np.testing.assert_array_equal(draws, second.sample(0, 5))
+    assert (draws != first.sample(0, 5)).all()
+
+
 def test_units_do_not_matter():
     x, y = KNOWN_LAWS["curved"].sample(200, 0)
     rescaled = fit(1e6 * x + 5, 1e-8 * y).sample(1e6 * CONDITIONS + 5, 10, rng=0)
