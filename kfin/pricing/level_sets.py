@@ -13,6 +13,8 @@ from kfin.checks import Array
 from kfin.pricing.scenario_space import ScenarioSpace, length
 from kfin.pricing.surfaces import KernelSurface, PricerSurface
 
+_CUTTING_PLANES = 100
+
 
 @dataclass
 class Searches:
@@ -145,7 +147,7 @@ class LevelSets:
         before it is judged, so a search holds a verified scenario at all times. In place.
         """
         active = self.reached(searches)
-        rate = np.ones(len(searches))
+        rate, stuck = np.ones(len(searches)), np.zeros(len(searches), bool)
         last_move, last_gradient = np.zeros((2, *searches.points.shape))
         self._refresh(searches, np.flatnonzero(active))
         for _ in range(steps):
@@ -159,7 +161,7 @@ class LevelSets:
             rate[rows] = np.minimum(np.where(squared > 0, spectral, rate[rows]), 0.5 / tilt)
             last_gradient[rows], last_move[rows] = gradient, 0
             going = (tilt > angle) & (rate[rows] * tilt > angle / 100)
-            active[rows], searches.tilt[rows] = going, tilt * going
+            active[rows], searches.tilt[rows], stuck[rows] = going, tilt * going, tilt > 0.05
             if not going.any():
                 break
             rows, now = rows[going], now[going]
@@ -171,7 +173,28 @@ class LevelSets:
             self._refresh(searches, rows[closer])
             last_move[rows[closer]] = (trial.points - now.points)[closer]
             rate[rows[~closer]] /= 3
+        if isinstance(self.surface, PricerSurface) and searches.values.shape[1] == 1:
+            for row in np.flatnonzero(stuck):
+                searches[[row]] = self._follow_crease(searches[[row]])
         return searches
+
+    def _follow_crease(self, search: Searches) -> Searches:
+        """Finish one search by cutting planes: a gradient cannot follow the kink of a payoff."""
+        now, side = search, np.sign(search.slopes[0, 0] @ (search.points[0] - self.space.start))
+        normals, levels = [], []
+        for _ in range(_CUTTING_PLANES):
+            slope, miss = now.slopes[0, 0], (now.targets - now.values)[0, 0]
+            size = side * length(slope) + 1e-100
+            normals.append(slope / size)
+            levels.append((miss + slope @ now.points[0]) / size)
+            point = self.space.shortest(np.array(normals), np.array(levels))
+            if point is None or length(point) > 0.999 * length(search.points[0]):
+                break
+            now = self.begin(point[None], search.targets)
+            if self.reached(now)[0]:
+                break
+        now = self.land(now[[0]], 30)
+        return self.ranked(Searches.join([now, search]))[:1]
 
     def ranked(self, searches: Searches, apart: float = 0.15) -> Searches:
         """The distinct searches for one target: the closest first, or else the nearest misses."""

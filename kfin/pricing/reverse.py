@@ -36,6 +36,8 @@ MAX_DISTANCE = 50  # standard deviations within which a reverse stress test look
 
 _TOLERANCE = 1e-7  # of the spread of the book's values
 _SURROGATE_COLUMNS = 30  # past this, the surrogate sees the directions that matter most
+_TRAINING_POINTS = 400
+_TRAINED_DISTANCE = 10  # further out, only the real pricer is asked
 _REPRICED_SCENARIOS = 2_000  # at most, to settle frequencies
 
 
@@ -59,7 +61,7 @@ class ReverseStress:
         answers stay within the range of that table, and their errors are estimates.
     bounds : dict, optional
         ``{column: (low, high)}``, with None for no limit. Columns of an array go by position.
-        They limit the search; the given scenarios are priced as they are.
+        They limit the search; the scenarios and the origin are priced as they are.
     fixed : dict, optional
         ``{column: value}``. The distance counts the move to that value too.
     origin : (D,), optional
@@ -118,12 +120,14 @@ class ReverseStress:
                 raise ValueError(f"origin has shape {origin.shape}; pass {width} values.")
             self.origin_ = np.where(space.scale > 0, origin, space.mean)
 
-        rng = np.random.default_rng(self.rng)
+        self.stream_ = rng = np.random.default_rng(self.rng)
         directions = self._directions(rng)
-        self.starts_ = np.vstack([3 * directions, _unit(self._normal(16, rng)) * 3])
+        some = directions[: 2 * _SURROGATE_COLUMNS]
+        self.starts_ = 3 * np.vstack([some, _unit(self._normal(16, rng))])
         count = min(40 + 10 * len(space.start), 240)
         cloud = self._normal(count, rng) * rng.uniform(0.5, 2.5, (count, 1))
-        design = np.vstack([space.start, cloud, 2.5 * directions, 6 * directions])
+        rays = np.hstack([2.5 * directions, 6 * directions]).reshape(-1, len(space.start))
+        design = np.vstack([space.start, cloud, rays])
         self.known_ = space.project(design, self._radius())
         self.bump_, self.n_calls_, noise = 1e-6, 0, np.zeros(1)
         if self.pricer is None:
@@ -131,7 +135,8 @@ class ReverseStress:
         else:
             noise = self._learn_pricer(self.pricer, rng)
         spread = self.known_prices_.std(axis=0)
-        self.spread_ = np.where(spread > 1e-12 * np.abs(self.known_prices_[0]), spread, 1.0)
+        spread = np.where(spread > 1e-12 * np.abs(self.known_prices_[0]), spread, 1.0)
+        self.spread_ = 2 ** np.floor(np.log2(spread))  # dividing by it loses no digit
         self.tolerance_ = np.maximum(_TOLERANCE * self.spread_, 3 * noise)
         self.bump_ = float(np.clip(3 * np.sqrt(noise / self.spread_).max(), self.bump_, 0.3))
         return self
@@ -142,8 +147,8 @@ class ReverseStress:
     def _directions(self, rng: np.random.Generator) -> Array:
         """Unit moves of one asset up or down, with the others following as they usually do."""
         loadings = self.space_.loadings.T
-        moves = _unit(rng.permutation(loadings[loadings.any(axis=1)])[:_SURROGATE_COLUMNS])
-        return np.vstack([moves, -moves])
+        moves = _unit(rng.permutation(loadings[loadings.any(axis=1)]))
+        return np.hstack([moves, -moves]).reshape(-1, len(loadings.T))
 
     def _radius(self) -> float:
         """How far a search may go: without a pricer, no further than the table does."""
@@ -184,7 +189,8 @@ class ReverseStress:
         if np.count_nonzero(space.scale) > _SURROGATE_COLUMNS:
             exact.bump = 1e-2
             features = self._main_directions(exact.deltas(design[:8], prices[:8]))
-        self.surrogate_ = KernelSurface(design, prices, features)
+        rows = np.r_[: min(len(self.known_), _TRAINING_POINTS), -len(learned) : 0]
+        self.surrogate_ = KernelSurface(design[rows], prices[rows], features)
         self.prices_ = self.surrogate_.prices(self.scenarios_)
         misses = exact.prices(checked) - self.surrogate_.prices(checked)
         self.prices_error_ = 5 * np.abs(misses).max(axis=0)
@@ -204,13 +210,15 @@ class ReverseStress:
         if self.pricer is None and not self.from_table_:
             raise ValueError("This ReverseStress was saved without its pricer; set .pricer first.")
         space, spread, radius = self.space_, self.spread_, min(radius, self._radius())
-        trained = min(radius, 1.5 * length(self.known_).max())
+        trained = min(radius, _TRAINED_DISTANCE + float(length(space.start)))
         rough = LevelSets(self.surrogate_, space, spread, 1e-4, trained)
         exact = replace(rough, tolerance=self.tolerance_ / spread, radius=radius)
         if self.pricer is not None:
             surface = PricerSurface(self.pricer, space, self.bump_, self.n_jobs)
             exact = replace(exact, surface=surface)
-        return StressSearch(rough, exact, self.starts_, self.known_, self.known_prices_ / spread)
+        partial = np.count_nonzero(space.scale) > _SURROGATE_COLUMNS
+        values = self.known_prices_ / spread
+        return StressSearch(rough, exact, self.starts_, self.known_, values, partial)
 
     def _read(self, targets: Any, single: bool = False) -> Array:
         """(T, P) targets, in units of the spread."""
@@ -242,7 +250,9 @@ class ReverseStress:
         """
         search = self._search()
         found = search.ways(self._read(target, single=True), every=True)[0]
-        return self._result(search, found if search.exact.reached(found)[0] else found[:1])
+        found = found if search.exact.reached(found)[0] else found[:1]
+        names = [f"way {rank + 1}" for rank in range(len(found))]
+        return self._result(search, found, names if self.columns_ else None)
 
     def worst_loss(self, distances: Any) -> StressResult:
         """The scenario of least value within each of the Mahalanobis `distances`."""
@@ -272,15 +282,16 @@ class ReverseStress:
         """
         search, n = self._search(), check_count(n, "n")
         level, exact = self._read(target, single=True), search.exact
-        count = max(2_000, 2 * n)
+        count, stream = (
+            max(2_000, 2 * n),
+            np.random.default_rng(self.stream_ if rng is None else rng),
+        )
         check_result_size(8, count, level.size, len(self.origin_))
         best = search.closest(level)
         if not exact.reached(best)[0]:
             nearest = np.squeeze(best.values * self.spread_)
             raise ValueError(f"target is {target!r}, out of reach; the nearest value is {nearest}.")
-        points = replace(search.rough, radius=exact.radius).draw(
-            level[0], count, np.random.default_rng(rng)
-        )
+        points = replace(search.rough, radius=exact.radius).draw(level[0], count, stream)
         landed = points[:0]
         while len(landed) < n:
             batch, points = np.split(points, [n - len(landed)])

@@ -85,7 +85,7 @@ class ScenarioSpace:
         if (empty := self.low > self.high).any():
             raise ValueError(
                 f"bounds and fixed leave no value for {labels[int(empty.argmax())]!r}; allow one "
-                "that it can take (constants stay constant, prices positive, tables in their range)."
+                "that it can take (constants stay so, prices positive, tables in their range)."
             )
         variances, axes = principal_axes(standard)
         deviations = np.sqrt(variances * len(standard) / (len(standard) - 1))
@@ -151,26 +151,39 @@ class ScenarioSpace:
                 allowed[row] = True
         return points, allowed
 
+    def shortest(self, normals: Array, levels: Array) -> Array | None:
+        """The shortest u within the bounds for which ``normals @ u >= levels``, if there is one."""
+        return _shortest_move(np.vstack([normals, self.normals]), np.r_[levels, self.levels])
+
     def project(self, points: Array, radius: float) -> Array:
         """The nearest points that are within the bounds and no longer than `radius`."""
         result = points * (radius / np.maximum(length(points), radius))[:, None]
         rows = np.flatnonzero(~self.allows(result))
         result[rows] = self.confine(points[rows])[0]
         for row in rows[length(result[rows]) > radius]:
-            # The answer is the confinement of a shrunk point, which lengthens as it shrinks less.
-            def excess(share: float, point: Array = points[row : row + 1]) -> float:
-                return length(self.confine(share * point)[0])[0] - radius
-
-            share = (
-                brentq(excess, 0, 1, xtol=1e-10) if excess(0) < 0 < excess(1) else excess(1) <= 0
-            )
-            result[row] = self.confine(share * points[row : row + 1])[0][0]
+            result[row] = self._on_sphere(points[row], result[row], radius)
         return result
+
+    def _on_sphere(self, point: Array, confined: Array, radius: float) -> Array:
+        """Where ball and bounds both bind: shrink the point until its confinement fits."""
+        found = {0.0: self.start, 1.0: confined}
+
+        def excess(share: float) -> float:
+            if share not in found:
+                found[share] = self.confine(share * point[None])[0][0]
+            gap = float(length(found[share])) - radius
+            return 0.0 if -1e-6 * radius < gap <= 0 else gap + 5e-7 * radius
+
+        if excess(0.0) < 0:
+            brentq(excess, 0, 1)
+        return found[max((share for share in found if excess(share) <= 0), default=0.0)]
 
 
 def _shortest_move(normals: Array, gaps: Array) -> Array | None:
     """The shortest w with ``normals @ w >= gaps``, by Lawson and Hanson's reduction to NNLS."""
     working = gaps > _SLACK
+    if not working.any():
+        return np.zeros(normals.shape[1])
     while True:
         matrix = np.vstack([normals[working].T, gaps[working]])
         wanted = np.r_[np.zeros(len(matrix) - 1), 1.0]

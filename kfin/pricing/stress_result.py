@@ -25,7 +25,7 @@ class StressResult(ShownAsTable):
     value : (T,)
         The price of the scenario. Where the target was not reached, the nearest value found.
     error : (T,)
-        ``value - targets``. For a reached target that is `estimated`, the standard error of `value`.
+        ``value - targets``. If `estimated` and reached, the standard error of `value`.
     distance : (T,)
         The Mahalanobis distance from the mean of the given scenarios, in standard deviations.
     reached : (T,) bool

@@ -17,7 +17,8 @@ class StressSearch:
     """Multi-start search on `rough`, finished on `exact`.
 
     `starts` are (S, R) points in all directions. `known` points were priced at `known_values`, and
-    the first of them is the most plausible one allowed.
+    the first of them is the most plausible one allowed. A `partial` surrogate sees only some
+    directions, so the most promising known points are always tried too.
     """
 
     rough: LevelSets
@@ -25,14 +26,19 @@ class StressSearch:
     starts: Array
     known: Array
     known_values: Array
+    partial: bool
+
+    def _progress(self, target: Array) -> Array:
+        """How far each known value has gone from the centre's towards `target`: 1 is there."""
+        wanted = target - self.known_values[0]
+        return (self.known_values - self.known_values[0]) @ wanted / (wanted @ wanted + 1e-100)
 
     def _promising(self, target: Array, count: int) -> Array:
         """The centre, and the known points that pass `target` soonest or else come nearest."""
-        wanted, changes = target - self.known_values[0], self.known_values - self.known_values[0]
-        progress = changes @ wanted / (wanted @ wanted + 1e-100)
+        progress = self._progress(target)
         passing = np.flatnonzero(progress >= 1)
         soonest = passing[np.argsort(length(self.known[passing]) / np.sqrt(progress[passing]))]
-        nearest = np.argsort(length(changes - wanted), kind="stable")
+        nearest = np.argsort(length(self.known_values - target), kind="stable")
         return self.known[np.r_[0, np.r_[soonest[: count - 1], nearest][:count]]]
 
     @staticmethod
@@ -47,7 +53,8 @@ class StressSearch:
 
     def ways(self, targets: Array, every: bool = False) -> list[Searches]:
         """For each target, the closest points on its level set: `every` one, or the contenders."""
-        starts = [np.vstack([self._promising(target, 4), self.starts]) for target in targets]
+        count = len(self.starts) if every and self.partial else 4
+        starts = [np.vstack([self._promising(target, count), self.starts]) for target in targets]
         guesses = self._descend(self.rough, starts, targets, _ROUGH, 100 if every else 30)
         contenders = [guess.points for guess in guesses]
         if not every:
@@ -58,7 +65,9 @@ class StressSearch:
         def misled(row: int) -> bool:
             guess, best = guesses[row].points[0], found[row][:1]
             moved = length(best.points[0] - guess) > 0.1 * length(guess) + 1e-3
-            return bool(moved or not self.exact.reached(best)[0])
+            nearer = length(self.known) < 0.99 * length(best.points[0])
+            passed = (self._progress(targets[row])[nearer] >= 1).any()
+            return bool(self.partial or moved or passed or not self.exact.reached(best)[0])
 
         # Where the surrogate was wrong about one way, it may have hidden another.
         if rows := [row for row in range(len(targets)) if misled(row)]:
@@ -88,7 +97,16 @@ class StressSearch:
         while len(gaps := np.flatnonzero(np.diff(solved) > 1)):
             below, above = solved[gaps], solved[gaps + 1]
             middle = (below + above) // 2
-            best[middle] = self._between(best[below], best[above], targets[middle])
+            # Past a target that is out of reach, the nearest miss stays the same.
+            inner = np.where(levels[middle] < self.known_values[0], above, below)
+            best[middle] = replace(best[inner], targets=targets[middle])
+            misses = levels[inner] - best.values[inner, 0]
+            beyond = ~self.exact.reached(best[below]) & ~self.exact.reached(best[above])
+            beyond &= misses * (levels[middle] - levels[inner]) > 0
+            beyond &= np.abs(best.values[below] - best.values[above])[:, 0] < 1e-2
+            if not beyond.all():
+                below, above, rest = below[~beyond], above[~beyond], middle[~beyond]
+                best[rest] = self._between(best[below], best[above], targets[rest])
             solved = np.union1d(solved, middle)
         return best[inverse.ravel()]
 
@@ -126,4 +144,13 @@ class StressSearch:
         known = self._promising(floor[0], 3)
         guesses = descend(rough, np.vstack([known, self.starts]))
         best = descend(exact, np.vstack([guesses.points[:3], known]))[:1]
+        for _ in range(10):
+            # A descent stalls on a kink. If its value can be had nearer, there is room to go on.
+            nearer = exact.slide(replace(best, targets=best.values)[[0]], _FINE).points
+            if length(nearer[0]) >= 0.999 * length(best.points[0]):
+                break
+            again = descend(exact, nearer * radius / (length(nearer[0]) + 1e-100))
+            if again.values[0, 0] >= best.values[0, 0]:
+                break
+            best = again
         return replace(best, targets=best.values)

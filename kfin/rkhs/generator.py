@@ -65,6 +65,7 @@ class KernelGenerator:
         The distance in (3.3).
     kernel : str
     rng : seed or numpy.random.Generator
+        For the fit, and for the samples that are given none.
 
     Attributes
     ----------
@@ -106,7 +107,7 @@ class KernelGenerator:
         check_limit(width, "The number of columns of Y", MAX_GENERATOR_COLUMNS, "pass fewer")
         if (self.latent_dim or 0) > width:
             raise ValueError(f"latent_dim is {self.latent_dim}; pass at most Y's {width} columns.")
-        rng = np.random.default_rng(self.rng)
+        self.stream_ = rng = np.random.default_rng(self.rng)
         self.columns_ = column_labels(Y)
         standard, self.mean_, self.scale_ = standardise(data)
         self.steps_: list[Any] = []
@@ -204,7 +205,7 @@ class KernelGenerator:
     def sample(self, n: int, rng: Seed = None) -> Any:
         """(n, D) independent draws: a DataFrame if the data was one."""
         check_fitted(self, "map_")
-        normal = np.random.default_rng(rng).standard_normal
+        normal = np.random.default_rng(self.stream_ if rng is None else rng).standard_normal
         return self._generate(
             check_count(n, "n"), lambda start, stop: normal((stop - start, self.latent_dim_))
         )

@@ -144,7 +144,7 @@ def test_bounds_hold_throughout_the_search_and_the_answer_is_the_best_within_the
         assert np.array_equal(searched, searched.clip(*np.transpose(bounds)))
         return linear(x)
 
-    stress = ReverseStress(pricer, bounds=dict(enumerate(bounds))).fit(X)
+    stress = ReverseStress(pricer, bounds=dict(enumerate(bounds)), origin=[100, 50, 190]).fit(X)
     result = stress.solve([80, 0])
     best = slsqp(
         lambda x: distance(x) ** 2, {"type": "eq", "fun": lambda x: linear(x) - 80}, bounds
@@ -197,6 +197,26 @@ def test_a_flat_pricer_reaches_only_its_own_value():
 def test_a_loss_hidden_past_a_flat_region_is_found():
     result = reverse_stress(lambda x: np.minimum(x[:, 1] - 35, 0), X, -1)
     assert result.scenarios[0, 1] == pytest.approx(34)
+
+
+def test_one_short_put_among_many_assets_is_found():
+    scenarios = market(spot=np.full(120, 100.0))
+    result = reverse_stress(
+        lambda x: 0.01 * x[:, 0] + 9 * np.minimum(x[:, 77] - 75, 0), scenarios, -9
+    )
+    weights = 0.01 * np.eye(120)[0] + 9 * np.eye(120)[77]
+    assert np.allclose(result.scenarios, closed_form(scenarios, weights, 9 * 74), rtol=1e-4)
+
+
+def test_an_answer_on_the_kinks_of_a_payoff():
+    scenarios = market(spot=np.full(10, 100.0))
+    mean, precision = scenarios.mean(axis=0), np.linalg.inv(np.cov(scenarios.T))
+    squared = minimize(
+        lambda x: (x - mean) @ precision @ (x - mean), mean - 20, bounds=[(0, 92)] * 10
+    ).fun
+    stress = ReverseStress(lambda x: x.max(axis=1)).fit(scenarios)
+    assert stress.solve(92).distance == pytest.approx(squared**0.5, rel=0.01)
+    assert stress.worst_loss(squared**0.5).value == pytest.approx(92, abs=0.1)
 
 
 def test_a_jump_is_not_mistaken_for_a_solution():

@@ -61,6 +61,13 @@ def test_a_draw_does_not_depend_on_how_many_are_drawn():
     assert np.allclose(generator.sample(1, rng=5), generator.sample(50_000, rng=5)[:1])
 
 
+def test_the_constructor_seed_covers_unseeded_samples():
+    one, other = (KernelGenerator(rng=3).fit(market(50, 2)) for _ in range(2))
+    first = one.sample(5)
+    assert np.array_equal(first, other.sample(5))
+    assert not np.array_equal(first, one.sample(5))
+
+
 def test_twins_sums_and_constants_stay_what_they_are():
     a, b, c = market(300, 3).T
     data = np.c_[a, a, b, a + b, np.full(300, 0.1), a + 1e-5 * c]
