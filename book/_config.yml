@@ -12,11 +12,18 @@ parse:
   myst_enable_extensions: [amsmath, colon_fence, deflist, dollarmath]
 
 sphinx:
-  extra_extensions:
-    - sphinx.ext.autodoc
-    - sphinx.ext.napoleon
-    - sphinx-mathjax-offline
   config:
+    extensions:  # in place of the default list, whose sphinx_thebe raises a script error
+      - jupyter_book
+      - myst_nb
+      - sphinx-mathjax-offline
+      - sphinx.ext.autodoc
+      - sphinx.ext.napoleon
+      - sphinx_book_theme
+      - sphinx_copybutton
+      - sphinx_design
+      - sphinx_external_toc
+      - sphinx_togglebutton
     autodoc_member_order: bysource
     autodoc_typehints: none
     autodoc_inherit_docstrings: false
@@ -27,4 +34,5 @@ sphinx:
     myst_heading_anchors: 3
     napoleon_use_ivar: true
     napoleon_use_rtype: false
+    smartquotes_action: q
     toc_object_entries_show_parents: hide

@@ -7,7 +7,7 @@ parts:
       - file: differences
   - caption: Notebooks
     chapters:
-      - glob: notebooks/*
+      - glob: "[0-9]*"
   - caption: Using kfin
     chapters:
       - file: running

@@ -18,6 +18,11 @@ from kfin.runner.notebooks import find_notebooks
 BOOK = Path(__file__).resolve().parent
 
 
+def flatten_links(text: str) -> str:
+    """Links follow the repository's folders, but the book's pages and chapters share one."""
+    return re.sub(r"\]\((\.\./)?(book|notebooks)/", "](", text)
+
+
 def add_chapter(path: Path, folder: Path) -> None:
     """Copy a notebook, with a label on each heading for the scorecard to link to."""
     notebook, labelled = nbformat.read(path, as_version=4), set()
@@ -31,7 +36,7 @@ def add_chapter(path: Path, folder: Path) -> None:
 
     for cell in notebook.cells:
         if cell.cell_type == "markdown":
-            cell.source = HEADING.sub(label, cell.source)
+            cell.source = HEADING.sub(label, flatten_links(cell.source))
     for cell, _, record in records(notebook):
         if record["kind"] == "figure":
             cell.metadata["mystnb"] = {"image": {"alt": record["description"]}}
@@ -41,13 +46,12 @@ def add_chapter(path: Path, folder: Path) -> None:
 def assemble(notebooks: list[Path], source: Path) -> None:
     """Write all that Jupyter Book reads into the new folder `source`."""
     shutil.copytree(BOOK, source, ignore=shutil.ignore_patterns("_build", "*.py", "__pycache__"))
-    for folder in ("notebooks", "api"):
-        (source / folder).mkdir()
+    (source / "api").mkdir()
     for path in notebooks:
-        add_chapter(path, source / "notebooks")
+        add_chapter(path, source)
     generated = Generated(source)
     for page in source.glob("*.md"):
-        text = page.read_text(encoding="utf-8")
+        text = flatten_links(page.read_text(encoding="utf-8"))
         text = re.sub(
             r"(?m)^<!-- generated: (\w+) -->$", lambda m: getattr(generated, m[1])(), text
         )

@@ -45,7 +45,7 @@ class Generated:
                 if cell.cell_type == "markdown"
                 for heading in filter(None, HEADING.findall(cell.source))
             ]
-            for path in (source / "notebooks").glob("*.ipynb")
+            for path in source.glob("*.ipynb")
         }
 
     def verdict_counts(self) -> str:
@@ -79,7 +79,7 @@ class Generated:
 
     def key_figures(self) -> str:
         return "\n\n".join(
-            f"### [{self.headings[name][0]}](notebooks/{name}.ipynb)\n\n"
+            f"### [{self.headings[name][0]}]({name}.ipynb)\n\n"
             f"![{markdown_text(run['key_figure']['description'])}](results/figures/{name}.png)"
             for name, run in self.runs.items()
             if run["key_figure"]
@@ -110,7 +110,7 @@ class Generated:
     def _link(self, notebook: str, heading: str) -> str:
         # Results kept before a heading was reworded still lead to the chapter.
         known = heading in self.headings[notebook]
-        return f"#{section_label(notebook, heading)}" if known else f"notebooks/{notebook}.ipynb"
+        return f"#{section_label(notebook, heading)}" if known else f"{notebook}.ipynb"
 
 
 def _target_row(target: dict[str, Any]) -> list[str]:

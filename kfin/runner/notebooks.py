@@ -17,6 +17,7 @@ from nbformat import NotebookNode
 from kfin.report import FOLDER_VARIABLE
 from kfin.runner import RunError
 
+_WIDGET = "application/vnd.jupyter.widget-view+json"
 _PACKAGE = Path(__file__).resolve().parents[1]
 # A wheel holds the notebooks; in a checkout they lie beside the package.
 FOLDER = (_PACKAGE if (_PACKAGE / "notebooks").is_dir() else _PACKAGE.parent) / "notebooks"
@@ -51,13 +52,12 @@ def execute(notebook: Path, parameters: dict[str, Any], folder: Path) -> Noteboo
     copy = folder / notebook.name
     # papermill reads braces in a path as a template.
     paths = [re.sub(r"[{}]", r"\g<0>\g<0>", str(path.resolve())) for path in (notebook, copy)]
-    # Nobody sees the kernel's progress bars, and the book cannot show what they leave behind.
     environment = {FOLDER_VARIABLE: str(folder.resolve()), "TQDM_DISABLE": "1"}
     # papermill cannot read `str | None`, and would call such a parameter unknown.
     logging.getLogger("papermill").setLevel(logging.ERROR)
     try:
         with mock.patch.dict(os.environ, environment):
-            return papermill.execute_notebook(
+            executed = papermill.execute_notebook(
                 *paths,
                 parameters,
                 kernel_name="python3",
@@ -81,3 +81,13 @@ def execute(notebook: Path, parameters: dict[str, Any], folder: Path) -> Noteboo
             f"{notebook.name} failed in cell [{started}]: Python died, perhaps for lack of "
             f"memory.\nThe cells that ran are in {copy}"
         ) from None
+    _drop_widgets(executed)
+    return executed
+
+
+def _drop_widgets(notebook: NotebookNode) -> None:
+    """A widget, such as a progress bar, would make the book fetch scripts from the network."""
+    notebook.metadata.pop("widgets", None)
+    for cell in notebook.cells:
+        if cell.cell_type == "code":
+            cell.outputs = [out for out in cell.outputs if _WIDGET not in out.get("data", {})]

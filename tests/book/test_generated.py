@@ -23,7 +23,9 @@ def script(monkeypatch):
 @pytest.fixture
 def notebook(tmp_path):
     cells = [
-        new_markdown_cell("# Demo\n\nText.\n## The $x$ test\n\n```bash\n# a comment\n```"),
+        new_markdown_cell(
+            "# Demo\n\n[Text](../book/api.md).\n## The $x$ test\n\n```bash\n# a comment\n```"
+        ),
         new_code_cell("seed: int = 0", metadata={"tags": ["parameters"]}),
     ]
     nbformat.write(new_notebook(cells=cells), tmp_path / "01_demo.ipynb")
@@ -46,18 +48,19 @@ def write_run(folder, seed):
 
 def test_the_scorecard_links_each_kept_claim_to_its_section(script, notebook, tmp_path):
     source = tmp_path / "source"
-    (source / "notebooks").mkdir(parents=True)
+    source.mkdir()
     write_run(tmp_path, seed=7)
     script("keep_results").keep(tmp_path, [notebook], source / "results")
-    script("build").add_chapter(notebook, source / "notebooks")
+    script("build").add_chapter(notebook, source)
     generated = script("generated").Generated(source)
 
     first, second = [line for line in generated.scorecard().splitlines() if "Figure 1" in line]
     label = re.search(r"\]\(#(.+?)\)", first)[1]
-    prose = nbformat.read(source / "notebooks/01_demo.ipynb", 4).cells[0].source
+    prose = nbformat.read(source / "01_demo.ipynb", 4).cells[0].source
     assert f"({label})=\n## The $x$ test" in prose and "```bash\n# a comment" in prose
+    assert "[Text](api.md)" in prose
     assert first.count("|") == 5 and "$" not in first and "with a correction" in first
-    assert "(notebooks/01_demo.ipynb)" in second
+    assert "(01_demo.ipynb)" in second
     assert "**0** reproduced, **1** reproduced with a correction" in generated.verdict_counts()
     figure = re.search(r"!\[Best\]\((.+)\)", generated.key_figures())[1]
     assert (source / figure).read_bytes() == b"image"
