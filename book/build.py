@@ -40,6 +40,8 @@ def add_chapter(path: Path, folder: Path) -> None:
     for cell, _, record in records(notebook):
         if record["kind"] == "figure":
             cell.metadata["mystnb"] = {"image": {"alt": record["description"]}}
+        elif record["kind"] == "claim":  # its code would say the verdict twice, so fold it
+            cell.metadata.tags = sorted({*cell.metadata.get("tags", []), "hide-input"})
     nbformat.write(notebook, folder / path.name)
 
 

@@ -273,7 +273,15 @@ def _values(column: pd.Index | pd.Series) -> Any:
 
 
 def _zone_name(zone: dt.tzinfo | None) -> str | None:
-    return None if zone is None else str(zone)
+    if zone is None:
+        return None
+    try:
+        pd.Timestamp(0, tz=str(zone))  # fail now, rather than on loading
+    except (ValueError, LookupError):
+        raise ValueError(
+            f"Cannot save dates in the time zone {zone}; give them a named one with tz_convert."
+        ) from None
+    return str(zone)
 
 
 def _in_zone(utc: Any, zone: str | None) -> Any:

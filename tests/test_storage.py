@@ -127,6 +127,11 @@ def test_what_cannot_be_saved_is_named_and_the_old_file_stays(value, path):
     assert kfin.load(path) == "old"
 
 
+def test_a_time_zone_with_no_name_is_refused_on_saving(path):
+    with pytest.raises(ValueError, match="time zone"):
+        kfin.save(pd.Timestamp("2020", tz=dt.timezone(dt.timedelta(hours=1), "Desk")), path)
+
+
 def test_an_interrupted_write_leaves_the_old_file_and_nothing_else(path, monkeypatch):
     def full(*args, **options):
         raise OSError("No space left on device")
