@@ -1,5 +1,6 @@
 """Long loops: a progress bar, and joblib so that any of its back ends can spread the work."""
 
+import os
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
@@ -11,7 +12,8 @@ def progress(items: Iterable[Item], label: str, total: int | None = None) -> Any
     """Iterate with a bar that appears only once the loop has taken two seconds."""
     from tqdm.auto import tqdm
 
-    return tqdm(items, desc=label, total=total, delay=2, leave=False)
+    disable = bool(os.environ.get("TQDM_DISABLE"))  # tqdm's notebook bar does not read it
+    return tqdm(items, desc=label, total=total, delay=2, leave=False, disable=disable)
 
 
 def map_jobs(

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from tqdm.auto import tqdm
 
 from kfin.checks import check_choice
 from kfin.data.cells import (
@@ -17,6 +16,7 @@ from kfin.data.cells import (
     read_cells,
 )
 from kfin.data.price_table import PriceTable, ReadOptions, check_size
+from kfin.parallel import progress
 
 FIELDS = ("close", "open", "high", "low", "volume")
 
@@ -83,7 +83,7 @@ def read_fields(
             raise ValueError(f"The folder {path} holds no file ending in {', '.join(suffixes)}.")
 
     frames, traded = [], []
-    for file in tqdm(files, "Reading", unit="file", delay=3, leave=False):
+    for file in progress(files, "Reading"):
         name = Path(file.name.removesuffix(".gz")).stem
         table = PriceTable(read_cells(file, options.encoding, options.sheet), name, options)
         frames.append(table.read(field, options.column))
