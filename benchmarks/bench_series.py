@@ -66,51 +66,58 @@ def known_garch() -> Rows:
 
 def backtests(us20: pd.DataFrame) -> Rows:
     prices, results = us20.iloc[-5001:], {}
-    for per_asset, label in ((True, "20 assets"), (False, "one series")):
 
-        def work(per_asset: bool = per_asset) -> None:
-            results[per_asset] = series.backtest_var(prices, per_asset=per_asset, rng=0, n_jobs=2)
+    def work(label: str) -> None:
+        per_asset = label == "20 assets"
+        results[label] = series.backtest_var(prices, per_asset=per_asset, rng=0, n_jobs=2)
 
-        yield timing("backtest_var", f"4,000 days, {label}, 2 jobs", work)
-        scores = results[per_asset].summary()
-        rates, losses = scores["breach rate (%)"], scores["quantile loss (bp)"]
+    def losses(label: str, method: str) -> Array:
+        result = results[label]
+        return coverage.quantile_loss(
+            result.returns.to_numpy(), result.var[method].to_numpy(), 0.01
+        )
+
+    for label in ("20 assets", "one series"):
+        yield timing("backtest_var", f"4,000 days, {label}, 2 jobs", partial(work, label))
+    for label, method in (
+        ("20 assets", "kernel"),
+        ("20 assets", "kernel + common"),
+        ("one series", "kernel"),
+    ):
+        rates, what = results[label].summary()["breach rate (%)"], f"Backtest, {method}, {label}"
         yield Target(
-            f"Backtest, {label}: miss of the 1% breach rate over Gaussian GARCH's",
-            abs(rates["kernel"] - 1) / abs(rates["Gaussian GARCH"] - 1),
+            f"{what}: miss of the 1% breach rate over Gaussian GARCH's",
+            abs(rates[method] - 1) / abs(rates["Gaussian GARCH"] - 1),
             "<=",
             0.5,
-            f"{rates['kernel']:.2f}% against {rates['Gaussian GARCH']:.2f}%; us20, 4,000 days",
+            f"{rates[method]:.2f}% against {rates['Gaussian GARCH']:.2f}%; us20, 4,000 days",
         )
+        ours, filtered = losses(label, method), losses(label, "filtered historical")
+        textbook = losses("one series", "filtered historical")
         yield Target(
-            f"Backtest, {label}: t of quantile loss over filtered historical simulation's",
-            scores.loc["kernel", "t vs filtered"],
+            f"{what}: t of quantile loss over filtered historical simulation's",
+            coverage.diebold_mariano(ours - filtered),
             "<=",
             2,
-            f"{losses['kernel']:.3f} against {losses['filtered historical']:.3f} bp",
+            f"{1e4 * ours.mean():.3f} against {1e4 * filtered.mean():.3f} bp; "
+            f"t = {coverage.diebold_mariano(ours - textbook):.2f} over that of the one series",
         )
-    ours, textbook = (
-        coverage.quantile_loss(result.returns.to_numpy(), result.var[method].to_numpy(), 0.01)
-        for result, method in ((results[True], "kernel"), (results[False], "filtered historical"))
-    )
-    yield Target(
-        "Backtest, 20 assets: t of quantile loss over the one-series filtered simulation's",
-        coverage.diebold_mariano(ours - textbook),
-        "<=",
-        2,
-        f"{1e4 * ours.mean():.3f} against {1e4 * textbook.mean():.3f} bp",
-    )
 
 
 def maps(returns: pd.DataFrame, prices: pd.DataFrame) -> Rows:
-    size, columns = "1,000 days x 3", [100 * column for _, column in returns.items()]
+    size, columns = "2,000 days x 3", [100 * column for _, column in returns.items()]
     peer = {"arch": lambda: [arch_model(c, dist="t").fit(disp="off") for c in columns]}
     yield timing("Garch.fit", size, lambda: Garch().fit(returns), peer)
     peer = {"statsmodels": lambda: [ARIMA(c.to_numpy(), order=(1, 0, 1)).fit() for c in columns]}
     yield timing("Arma.fit", size, lambda: series.Arma(1, 1).fit(returns), peer)
     yield timing("LocalVolatility.fit", size, lambda: series.LocalVolatility().fit(prices))
+    yield timing("CommonVolatility.fit", size, lambda: series.CommonVolatility().fit(returns))
     noise = 0.01 * np.random.default_rng(0).standard_normal((1000, 252, 3))
     on_prices = series.Differences(), series.SimpleReturns(), LogReturns(), series.LocalVolatility()
-    for steps, values in ((on_prices, prices), ((series.Arma(1, 1), Garch()), returns)):
+    for steps, values in (
+        (on_prices, prices),
+        ((series.Arma(1, 1), Garch(), series.CommonVolatility()), returns),
+    ):
         for step in steps:
             name = type(step.fit(values)).__name__
             yield timing(f"{name}.forward", size, partial(step.forward, values))
@@ -118,7 +125,7 @@ def maps(returns: pd.DataFrame, prices: pd.DataFrame) -> Rows:
 
 
 def simulation(returns: pd.DataFrame, prices: pd.DataFrame) -> Rows:
-    yield timing("PathModel.fit", "1,000 days x 3", lambda: garch_model(prices))
+    yield timing("PathModel.fit", "2,000 days x 3", lambda: garch_model(prices))
     model, size = garch_model(prices), "10,000 x 252 x 3"
     fits = {
         law: [arch_model(100 * c, dist=law).fit(disp="off") for _, c in returns.items()]
@@ -140,10 +147,10 @@ def simulation(returns: pd.DataFrame, prices: pd.DataFrame) -> Rows:
         yield (row := timing(f"PathModel.sample, {noise} noise", size, work, peer))
     note = f"arch, with independent Student t assets: {row.peer_seconds:.2f} s"
     yield Target(f"Seconds for {size} kernel paths", row.seconds, "<=", 2, note)
-    yield timing("PathModel.resample", "1,000 x 1,000 x 3", lambda: model.resample(1000))
-    yield timing("PathModel.replay", "1,000 days x 3", lambda: model.replay(model.noise_))
+    yield timing("PathModel.resample", "1,000 x 2,000 x 3", lambda: model.resample(1000))
+    yield timing("PathModel.replay", "2,000 days x 3", lambda: model.replay(model.noise_))
     work = partial(series.benchmark_strategy, model, lambda x: x > x.rolling(50).mean(), 500)
-    yield timing("benchmark_strategy", "500 x 1,000 x 3", work)
+    yield timing("benchmark_strategy", "500 x 2,000 x 3", work)
 
     row = timing("PathModel.sample", "1,000,000 x 10 x 3", lambda: model.sample(1_000_000, 10))
     yield row
@@ -224,7 +231,7 @@ def backward_pricer() -> Rows:
 
 def run() -> Rows:
     us20 = kfin.load_dataset("us20")
-    prices = us20[["GE", "MSFT", "PFE"]].iloc[-1001:]
+    prices = us20[["GE", "MSFT", "PFE"]].iloc[-2001:]
     returns = LogReturns().forward(prices)
     yield from known_garch()
     yield from maps(returns, prices)

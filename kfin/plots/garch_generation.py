@@ -133,8 +133,9 @@ def breaches(backtest: VarBacktest) -> Any:
     axes = panels(1, 2, height=3.6)
     returns, breached = backtest.returns, backtest.breaches
     axes[0].plot(returns, ".", color=GREY, markersize=1.5, label="daily return")
-    axes[0].plot(-backtest.var["kernel"], linewidth=0.8, label="kernel forecast")
-    axes[0].plot(returns[breached["kernel"]], "o", color=RED, markersize=3, label="breach")
+    shown = "kernel + common" if "kernel + common" in breached else "kernel"
+    axes[0].plot(-backtest.var[shown], linewidth=0.8, label=f"forecast: {shown}")
+    axes[0].plot(returns[breached[shown]], "o", color=RED, markersize=3, label="breach")
     title = f"One-day {100 * backtest.var_level:g}% value at risk, out of sample"
     axes[0].set(title=title, ylabel="portfolio return")
     axes[0].yaxis.set_major_formatter(PercentFormatter(1))
@@ -145,7 +146,7 @@ def breaches(backtest: VarBacktest) -> Any:
     band = np.maximum(days * rate - spread, 0), days * rate + spread
     axes[1].fill_between(returns.index, *band, color=GREY, alpha=0.2, label="95% band if right")
     for method, counts in breached.cumsum().items():
-        width = 2.2 if method == "kernel" else 1.1
+        width = 2.2 if str(method).startswith("kernel") else 1.1
         axes[1].plot(counts, linewidth=width, label=f"{method} ({counts.iloc[-1] / days[-1]:.2%})")
     axes[1].set(title="Breaches so far", ylabel="days")
     axes[1].legend(loc="upper left")

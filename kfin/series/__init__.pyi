@@ -6,6 +6,7 @@ from .backward import backward_price as backward_price
 from .calibration import Calibration as Calibration
 from .calibration import Quote as Quote
 from .calibration import calibrate as calibrate
+from .common_volatility import CommonVolatility as CommonVolatility
 from .diagnostics import autocorrelation as autocorrelation
 from .diagnostics import ljung_box as ljung_box
 from .diagnostics import stylised_facts as stylised_facts

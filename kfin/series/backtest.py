@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cache, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -11,7 +11,9 @@ from numpy.lib.stride_tricks import sliding_window_view
 from kfin.checks import Array, Seed, check_count, check_number
 from kfin.parallel import map_jobs
 from kfin.results import ShownAsTable
+from kfin.rkhs.generator import normal_points
 from kfin.series import coverage
+from kfin.series.common_volatility import CommonVolatility
 from kfin.series.garch import MIN_RETURNS, Garch
 from kfin.series.inputs import as_weights
 from kfin.series.maps import SimpleReturns, as_history
@@ -19,8 +21,7 @@ from kfin.series.noise import noise_source
 from kfin.series.risk import expected_shortfall, value_at_risk
 
 REFERENCE = "filtered historical"
-METHODS = ("kernel", "Gaussian GARCH", "Student t GARCH", REFERENCE, "historical")
-_DRAWS = 20_000
+_DRAWS = 2**14
 _DAYS_AT_ONCE = 64
 
 
@@ -90,10 +91,11 @@ def backtest_var(
     rng: Seed = None,
     n_jobs: int | None = 1,
 ) -> VarBacktest:
-    """Forecast each day's risk from earlier days alone, by five methods.
+    """Forecast each day's risk from earlier days alone, by several methods.
 
     Four methods filter simple returns with GARCH and differ in their noise: the kernel generator,
     Gaussian, Student t, and the historical noise itself. The fifth is plain historical simulation.
+    With several assets, two more, marked "+ common", add the `CommonVolatility` map.
     Parameters and noise are estimated every `refit` days; variances move daily.
 
     Parameters
@@ -132,10 +134,45 @@ def backtest_var(
     spans = [returns.iloc[start - window : start + refit] for start in starts]
     forecast = partial(_forecast_span, fractions, garch or Garch(), window, levels)
     jobs = list(zip(spans, seeds, strict=True))
-    figures = np.concatenate(map_jobs(forecast, jobs, n_jobs, "backtest"), axis=1)
-    realised = portfolio.iloc[window:]
-    var, shortfall, threshold = (pd.DataFrame(part, realised.index, METHODS) for part in figures)
+    results, realised = map_jobs(forecast, jobs, n_jobs, "backtest"), portfolio.iloc[window:]
+    figures = np.concatenate([np.stack(list(span.values()), axis=-1) for span in results], axis=1)
+    var, shortfall, threshold = (pd.DataFrame(x, realised.index, list(results[0])) for x in figures)
     return VarBacktest(realised, var, shortfall, threshold, *levels)
+
+
+class _Filtered(NamedTuple):
+    """The portfolio's return on a forecast day is ``mean[day] + exposures[day] @ noise``."""
+
+    noise: Array  # (window + days, D); only the first window is known
+    exposures: Array  # (days, D)
+    mean: Array  # (days,)
+
+
+def _by_garch(garch: Garch, returns: pd.DataFrame, weights: Array, window: int) -> _Filtered:
+    values = returns.to_numpy()
+    exposures = garch.fit(returns.iloc[:window]).volatility(values)[window:] * weights
+    return _Filtered(
+        garch.forward(values), exposures, np.full(len(exposures), garch.mean_ @ weights)
+    )
+
+
+def _by_common_volatility(first: _Filtered, window: int) -> _Filtered:
+    common = CommonVolatility().fit(first.noise[:window])
+    sigma = common.garch_.volatility(first.noise @ common.weights_)[window:, 0]
+    beta = first.exposures @ common.loadings_
+    exposures = first.exposures + np.outer((sigma - 1) * beta, common.weights_)
+    return _Filtered(
+        common.forward(first.noise), exposures, first.mean + beta * common.garch_.mean_
+    )
+
+
+def _draws(source: str, noise: Array, rng: np.random.Generator) -> Array:
+    if source == "bootstrap":
+        return noise
+    generator = noise_source(source, rng).fit(noise)
+    if source == "kernel":  # Sobol points: a span's days share their draws, and so their error
+        return generator.transform(normal_points(_DRAWS, generator.latent_dim_, rng))
+    return generator.sample(_DRAWS, rng=rng)
 
 
 def _forecast_span(
@@ -144,35 +181,34 @@ def _forecast_span(
     window: int,
     levels: tuple[float, float],
     job: tuple[pd.DataFrame, int],
-) -> Array:
-    """(3, days, methods) risk figures for the days that follow the first `window` returns."""
+) -> dict[str, Array]:
+    """By method, (3, days) risk figures for the days that follow the first `window` returns."""
     returns, rng = job[0], np.random.default_rng(job[1])
-    known = returns.iloc[:window]
 
     @cache
-    def fitted(likelihood: str) -> tuple[Array, Array, float]:
-        """Historical noise, and the portfolio's daily exposures to it and mean return."""
+    def filtered(likelihood: str) -> _Filtered:
         garch = Garch(template.p, template.q, asymmetric=template.asymmetric, likelihood=likelihood)
-        noise = garch.fit(known).forward(known.to_numpy())
-        return noise, garch.volatility(returns.to_numpy())[window:] * weights, garch.mean_ @ weights
+        return _by_garch(garch, returns, weights, window)
 
-    def simulated(source: str | None, noise: Array, exposures: Array, mean: float) -> Array:
-        if source:
-            noise = noise_source(source, rng).fit(noise).sample(_DRAWS, rng=rng)
-        blocks = np.split(exposures, range(_DAYS_AT_ONCE, len(exposures), _DAYS_AT_ONCE))
-        return np.hstack([_risk_figures(block @ noise.T, *levels) for block in blocks]) - mean
+    def simulated(source: str, model: _Filtered) -> Array:
+        draws, days = _draws(source, model.noise[:window], rng), len(model.mean)
+        blocks = np.split(model.exposures, range(_DAYS_AT_ONCE, days, _DAYS_AT_ONCE))
+        return np.hstack([_risk_figures(block @ draws.T, *levels) for block in blocks]) - model.mean
 
-    shared = fitted(template.likelihood)
-    gaussian, student = map(fitted, ("gaussian", "student")) if len(weights) == 1 else [shared] * 2
+    shared, is_single = filtered(template.likelihood), len(weights) == 1
     past_returns = sliding_window_view(returns.to_numpy()[:-1] @ weights, window)
-    figures = [
-        simulated("kernel", *shared),
-        simulated("gaussian", *gaussian),
-        simulated("student", *student),
-        simulated(None, *shared),
-        _risk_figures(past_returns, *levels),
-    ]
-    return np.stack(figures, axis=-1)
+    figures = {
+        "kernel": simulated("kernel", shared),
+        "Gaussian GARCH": simulated("gaussian", filtered("gaussian") if is_single else shared),
+        "Student t GARCH": simulated("student", filtered("student") if is_single else shared),
+        REFERENCE: simulated("bootstrap", shared),
+        "historical": _risk_figures(past_returns, *levels),
+    }
+    if not is_single:
+        common = _by_common_volatility(shared, window)
+        figures["kernel + common"] = simulated("kernel", common)
+        figures["filtered + common"] = simulated("bootstrap", common)
+    return figures
 
 
 def _risk_figures(outcomes: Array, var_level: float, shortfall_level: float) -> Array:

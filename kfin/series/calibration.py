@@ -20,6 +20,7 @@ from kfin.series.inputs import as_paths
 
 _TOLERANCE = 1e-11  # of a quote's scale
 _NEWTON_STEPS = 200
+_BLOCK_PATHS = 4096
 
 
 @dataclass(frozen=True)
@@ -128,12 +129,13 @@ def calibrate(
     if not isinstance(quotes, Sequence) or {type(quote) for quote in quotes} != {Quote}:
         raise ValueError(f"quotes is {quotes!r}; pass a list of at least one Quote.")
     check_result_size(len(quotes), len(prices))
-    payoffs = np.array([_payoffs(quote, prices, labels, per_step) for quote in quotes])
     targets, names = np.array([quote.price for quote in quotes]), [quote.name for quote in quotes]
 
-    gaps = payoffs - targets[:, None]
-    sizes = np.sqrt(np.einsum("qn,qn->q", gaps, gaps) / len(prices))
-    gaps /= np.where(sizes > 0, sizes, 1)[:, None]
+    gaps, sizes = np.empty((len(quotes), len(prices))), np.empty(len(quotes))
+    for i, quote in enumerate(quotes):
+        gap = _payoffs(quote, prices, labels, per_step) - quote.price
+        sizes[i] = np.sqrt(gap @ gap / len(gap)) or 1.0
+        np.divide(gap, sizes[i], out=gaps[i])
     weights, multipliers = _tilt(gaps)
     if weights is None:
         conflict = "; ".join(
@@ -143,7 +145,8 @@ def calibrate(
             f"No weighting of these paths meets these quotes: {conflict}. They allow an arbitrage "
             "or lie beyond the paths; correct or drop one, or simulate more paths."
         )
-    table = {"quote": targets, "before": payoffs.mean(axis=1), "after": payoffs @ weights}
+    before, after = targets + sizes * [gaps.mean(axis=1), gaps @ weights]
+    table = {"quote": targets, "before": before, "after": after}
     return Calibration(weights, pd.DataFrame(table, names))
 
 
@@ -179,10 +182,9 @@ def _tilt(gaps: Array) -> tuple[Array | None, Array]:
     for _ in range(_NEWTON_STEPS):
         errors = gaps @ weights
         previous, residual = residual, np.abs(errors).max()
-        if residual < _TOLERANCE and residual >= previous / 2 or residual < 1e-15:
+        if residual < _TOLERANCE and residual >= previous / 2 or residual < 1e-13:
             return weights, multipliers
-        spread = (gaps - errors[:, None]) * np.sqrt(weights)
-        curvatures, axes = np.linalg.eigh(spread @ spread.T)
+        curvatures, axes = np.linalg.eigh(_covariance(gaps, errors, weights))
         slopes = errors @ axes
         # Redundant quotes leave flat directions. A slope along one is a contradiction.
         slopes[(curvatures < 1e-13) & (np.abs(slopes) < _TOLERANCE / 10)] = 0
@@ -195,11 +197,25 @@ def _tilt(gaps: Array) -> tuple[Array | None, Array]:
             return None, multipliers
         flat = axes[:, curvatures < 1e-13]
         proof = -flat @ (errors @ flat)
-        if residual >= _TOLERANCE and (proof @ gaps).max() < -_TOLERANCE * np.abs(proof).sum() / 10:
+        if (
+            flat.size
+            and residual >= _TOLERANCE
+            and (proof @ gaps).max() < -_TOLERANCE * np.abs(proof).sum() / 10
+        ):
             return None, proof
     raise ConvergenceError(
         "calibrate", residual, "Some quotes are at the edge of what the paths allow; add paths."
     )
+
+
+def _covariance(rows: Array, means: Array, weights: Array) -> Array:
+    """Of weighted rows, in blocks that stay in the cache."""
+    total = np.zeros((len(rows), len(rows)))
+    for first in range(0, len(weights), _BLOCK_PATHS):
+        block = rows[:, first : first + _BLOCK_PATHS] - means[:, None]
+        block *= np.sqrt(weights[first : first + _BLOCK_PATHS])
+        total += block @ block.T
+    return total
 
 
 def _smallest_conflict(gaps: Array, multipliers: Array) -> list[int]:

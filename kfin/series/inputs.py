@@ -17,7 +17,7 @@ def as_paths(paths: Any, assets: Sequence[Any] | None) -> tuple[Array, list[Any]
             f"paths has shape {values.shape}; pass (n_paths, horizon + 1, D), as "
             "PathModel.sample gives, with at least two paths and one step."
         )
-    if not np.allclose(values[:, 0], values[0, 0], rtol=1e-12, atol=0):
+    if any(np.ptp(starts) > 1e-12 * abs(starts[0]) for starts in values[:, 0].T):
         raise ValueError("paths do not all start at the same prices; put the spot at step 0.")
     labels = list(range(values.shape[2]) if assets is None else assets)
     if len(labels) != values.shape[2] or len(set(labels)) != len(labels):

@@ -5,7 +5,16 @@ import pandas as pd
 import pytest
 
 from kfin.checks import ConvergenceError
-from kfin.series import Arma, Differences, Garch, LocalVolatility, LogReturns, SimpleReturns
+from kfin.series import (
+    Arma,
+    CommonVolatility,
+    Differences,
+    Garch,
+    LocalVolatility,
+    LogReturns,
+    SimpleReturns,
+    stylised_facts,
+)
 from kfin.series.references import planted_garch
 
 PRICES = pd.DataFrame(planted_garch(600, np.eye(2), -3.0, rng=0)[0], columns=["A", "B"])
@@ -18,6 +27,7 @@ CASES = [
     (Arma(2, 1), RETURNS),
     (Arma(0, 2), RETURNS),
     (Garch(1, 0), RETURNS),
+    (CommonVolatility(), RETURNS),
     (Garch(2, 3, asymmetric=True), RETURNS),
 ]
 
@@ -88,6 +98,17 @@ def test_local_volatility_finds_a_planted_skew():
     for level in (-0.12, 0.0, 0.08):
         ends = local.inverse([[[0.0]], [[1.0]]], [[np.exp(level)]]).ravel()
         assert np.log(ends[1] / ends[0]) == pytest.approx(0.01 * np.exp(-3 * level), rel=0.1)
+
+
+def test_common_volatility_finds_a_planted_factor():
+    market = np.diff(np.log(planted_garch(3000, np.eye(1), -4.0, rng=0)[0]), axis=0)
+    returns = market + 0.005 * np.random.default_rng(1).standard_normal((3000, 8))
+    common = CommonVolatility().fit(returns)
+    noise = common.forward(returns)
+    before, after = (stylised_facts(x.mean(axis=1, keepdims=True)) for x in (returns, noise))
+    assert abs(after.loc[0, "clustering"]) < before.loc[0, "clustering"] / 5
+    after_the_crash = common.inverse(noise[:, None], returns)[:, 0]
+    assert np.corrcoef(after_the_crash.T)[0, 1] > np.corrcoef(returns.T)[0, 1] + 0.05
 
 
 def test_simple_returns_never_go_below_zero():

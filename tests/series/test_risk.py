@@ -4,6 +4,8 @@ import pytest
 from scipy import stats
 
 from kfin.series import (
+    CommonVolatility,
+    Garch,
     autocorrelation,
     backtest_var,
     coverage,
@@ -118,6 +120,20 @@ def test_backtest_baselines_match_arch_and_pandas():
         np.testing.assert_allclose(100 * result.var[method], expected, rtol=0.05)
     breaches = (returns.iloc[500:] < -rolling.shift().iloc[500:]).sum()
     assert result.summary().loc["historical", "breaches"] == breaches
+
+
+def test_the_backtest_forecasts_what_the_maps_generate():
+    returns, weights = PRICES.pct_change().iloc[1:], np.array([1.5, -0.5])
+    garch = Garch().fit(returns.iloc[:500])
+    common = CommonVolatility().fit(garch.forward(returns.iloc[:500]))
+    noise = common.forward(garch.forward(returns.iloc[:500])).to_numpy()[:, None]
+    past = returns.iloc[:-1]
+    last_day = garch.inverse(common.inverse(noise, garch.forward(past)), past)[:, 0] @ weights
+    result = backtest_var(PRICES, weights, window=500, rng=0)
+    assert result.var["filtered + common"].iloc[-1] == pytest.approx(value_at_risk(last_day))
+    assert result.shortfall["filtered + common"].iloc[-1] == pytest.approx(
+        expected_shortfall(last_day)
+    )
 
 
 def test_the_backtest_does_not_depend_on_the_workers():
