@@ -82,15 +82,16 @@ def compare(assets: int, name: str, seed: int, stride: int) -> dict[str, float]:
     }
 
 
-def _against_slsqp(assets: int, name: str, seeds: int, stride: int) -> Iterator[Target | Timing]:
-    runs = [compare(assets, name, seed, stride) for seed in range(seeds)]
+def _against_slsqp(assets: int, name: str, stride: int) -> Iterator[Target | Timing]:
+    runs = [compare(assets, name, seed, stride) for seed in range(3)]
     typical = {key: float(np.median([run[key] for run in runs])) for key in runs[0]}
     case = f"{name}, {assets} assets, 100 targets"
     peer = f"SLSQP from {STARTS} starts (run on 1 target in {stride}, scaled)"
     what = f"reverse_stress, {case}"
     yield Target(f"{what}: worst error in bp", typical["error"], "<=", 0.01)
     yield Target(f"{what}: worst distance / SLSQP's", typical["distance"], "<=", 1.01, peer)
-    note = f"{typical['calls']:,.0f} calls, training included, against {peer}"
+    least = min(run["saving"] for run in runs)
+    note = f"{typical['calls']:,.0f} calls with training; worst seed {least:.1f}; against {peer}"
     yield Target(f"{what}: times fewer pricer calls", typical["saving"], ">=", 10, note)
     yield Timing(
         "reverse_stress", case, typical["seconds"], typical["peak"], peer, typical["peer seconds"]
@@ -135,10 +136,8 @@ def _other_questions(assets: int) -> Iterator[Timing]:
 def run() -> Iterator[Target | Timing]:
     compare(2, "basket", 0, 50)  # compiles the kernel loops
     for name in ("basket", "best-of", "book"):
-        yield from _against_slsqp(3, name, seeds=3, stride=10)
-    yield from _against_slsqp(20, "basket", seeds=3, stride=10)
-    for name in ("best-of", "book"):
-        yield from _against_slsqp(20, name, seeds=1, stride=20)
+        yield from _against_slsqp(3, name, stride=10)
+        yield from _against_slsqp(20, name, stride=20)
     yield from _linear_book(1_000_000, 3)
     yield from _linear_book(2_500, 1_000)
     yield from _other_questions(3)

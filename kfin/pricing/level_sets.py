@@ -14,6 +14,7 @@ from kfin.pricing.scenario_space import ScenarioSpace, length
 from kfin.pricing.surfaces import KernelSurface, PricerSurface
 
 _CUTTING_PLANES = 100
+_FAR = 9  # standard deviations; searches that get there are mostly after a target out of reach
 
 
 @dataclass
@@ -52,6 +53,17 @@ def _least_move(slopes: Array, change: Array, damping: Any = 0.0) -> Array:
 
 def _along(slopes: Array, moves: Array) -> Array:
     return np.einsum("bpr,br->bp", slopes, moves)
+
+
+def _trailing(searches: Searches, rows: Any) -> Any:
+    """Those of `rows` that are far out and only follow a better search for the same target."""
+    rows = rows[length(searches.points[rows]) > _FAR][:256]
+    far = searches[rows]
+    sizes, rank = length(far.points), length(far.values - far.targets).argsort().argsort()
+    alike = (far.points @ far.points.T > 0.95 * np.outer(sizes, sizes)) & (
+        far.targets == far.targets.T
+    )
+    return rows[(alike & (rank < rank[:, None])).any(axis=1)]
 
 
 @dataclass(frozen=True)
@@ -99,8 +111,10 @@ class LevelSets:
         if not exact.all():
             slopes, wanted = now.slopes[~exact], wanted[~exact]
             pull = length(np.einsum("bpr,bp->br", slopes, wanted))
-            damped = now.points[~exact] + _least_move(slopes, wanted, pull / reach[~exact])
-            points[~exact] = self.space.project(damped, self.radius)
+            damped = _least_move(slopes, wanted, pull / reach[~exact])
+            if wanted.shape[1] == 1:  # a bound takes most of a step away, so use the full reach
+                damped *= (reach[~exact] / (length(damped) + 1e-100))[:, None]
+            points[~exact] = self.space.project(now.points[~exact] + damped, self.radius)
         return points
 
     def land(self, searches: Searches, steps: int = 200, persist: bool = True) -> Searches:
@@ -132,6 +146,8 @@ class LevelSets:
             stale = ~quick & (better | ~fresh[rows]) & (reach[rows] > 0)
             self._refresh(searches, rows[stale])
             fresh[rows] = ~quick
+            if searches.values.shape[1] == 1 and isinstance(self.surface, PricerSurface):
+                reach[_trailing(searches, rows[~quick & (reach[rows] > 0)])] = 0
         return searches
 
     def _on_tangent(self, now: Searches, points: Array) -> Array:

@@ -335,7 +335,7 @@ class ReverseStress:
             search.rough.slopes(found.points, found.values).reshape(slopes.shape) - slopes
         )
         wrong = slip > 0.03 * length(slopes)
-        for order in (2, 6) if self.pricer is not None else ():
+        for order in (2, 4) if self.pricer is not None else ():
             wrong |= ~np.isclose(parts.sum(axis=1), change, 0.03, self.tolerance_.sum())
             if wrong.any():
                 parts[wrong], wrong = (

@@ -125,7 +125,7 @@ class StressSearch:
             targets[owners],
             np.vstack([slopes, above.slopes[~alike]]),
         )
-        sets.slide(sets.land(searches), _FINE)
+        sets.slide(sets.land(searches), _ROUGH)
         best = Searches.join([sets.ranked(searches[owners == row])[:1] for row in range(count)])
         lost = ~sets.reached(best) & ((below.values <= targets) & (targets <= above.values))[:, 0]
         if lost.any():

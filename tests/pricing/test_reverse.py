@@ -155,6 +155,31 @@ def test_bounds_hold_throughout_the_search_and_the_answer_is_the_best_within_the
     assert stress.worst_loss(4).value == pytest.approx(lowest, abs=1e-3)
 
 
+def test_many_bounds_bind_at_once():
+    scenarios = market(spot=np.full(40, 100.0))
+    mean, precision = scenarios.mean(axis=0), np.linalg.inv(np.cov(scenarios.T))
+    bounds = [(None, 95)] * 30 + [(None, None)] * 10
+    on_target = {"type": "eq", "fun": lambda x: x[-1] - 105}
+    best = minimize(
+        lambda x: (x - mean) @ precision @ (x - mean),
+        mean - 9,
+        bounds=bounds,
+        constraints=on_target,
+    )
+    result = reverse_stress(lambda x: x[:, -1], scenarios, 105, bounds=dict(enumerate(bounds)))
+    assert result.distance == pytest.approx(best.fun**0.5, rel=1e-3)
+
+
+def test_shares_of_a_book_that_the_surrogate_cannot_learn():
+    spot = np.linspace(50, 150, 12)
+    pricer, scenarios = example_pricers(spot)["best-of"], np.c_[market(spot=spot), np.full(300, 10)]
+    result = reverse_stress(pricer, scenarios, np.quantile(pricer(scenarios), [0.01, 0.99]))
+    for move, shares in zip(result.moves, result.shares, strict=True):
+        line = scenarios.mean(axis=0) + np.linspace(0.005, 0.995, 100)[:, None] * move
+        parts = pricer.greeks(line).delta.mean(axis=0) * move[:-1]
+        assert np.allclose(shares[:-1], parts / parts.sum(), atol=0.03)
+
+
 def test_the_worst_loss_undoes_the_reverse_stress():
     book = example_pricers(SPOT)["book"]
     stress = ReverseStress(lambda x: -book(x)).fit(TIMED)

@@ -1,0 +1,2 @@
+# The paper's three stocks, whose dates are the dataset's own.
+data: tech3
