@@ -8,14 +8,15 @@ from typing import Any
 import numpy as np
 import torch
 
-from kfin.checks import Array, Seed, check_choice, check_count, check_limit, check_result_size
-from kfin.correlation.corpus import REGIMES, as_regimes
+from kfin.checks import Array, Seed, check_count, check_limit, check_result_size
+from kfin.correlation.corpus import REGIMES
 from kfin.correlation.features import MIN_SIZE
 from kfin.correlation.gan_networks import LATENTS, Generator
 from kfin.correlation.gan_training import BATCH, Training
 from kfin.correlation.matrices import as_correlations
 from kfin.correlation.nearest import nearest_correlation
 from kfin.correlation.ordering import order_hierarchically
+from kfin.correlation.regime_draws import UNLABELLED, check_fitted, draw_regimes, training_regimes
 from kfin.correlation.weights import export_weights, import_weights, seeded
 from kfin.storage import storable
 
@@ -51,7 +52,9 @@ class CorrGAN:
         self, width: int = 16, steps: int = 2000, device: str = "cpu", rng: Seed = None
     ) -> None:
         self.width, self.steps = check_count(width, "width"), check_count(steps, "steps")
-        self.device, self.rng = str(device), rng
+        self.device, self.rng = str(device), np.random.default_rng(rng)
+        # Drawn once, so that calling fit again after an interruption is the same run.
+        self.seed = None if rng is None else int(self.rng.integers(2**63))
 
     def fit(
         self, matrices: Any, regimes: Any = None, checkpoint: str | os.PathLike[str] | None = None
@@ -73,23 +76,22 @@ class CorrGAN:
             MAX_GAN_VALUES,
             "pass fewer assets or a smaller width",
         )
-        names = np.full(len(stack), "") if regimes is None else as_regimes(regimes, len(stack))
-        seen = [] if regimes is None else [regime for regime in REGIMES if regime in names]
-        real, labels = torch.from_numpy(order_hierarchically(stack)).float(), _codes(names, seen)
-        seed = int(np.random.default_rng(self.rng).integers(2**63))
+        names, shares = training_regimes(regimes, len(stack))
+        real, labels = torch.from_numpy(order_hierarchically(stack)).float(), _codes(names, shares)
+        seed = int(self.rng.integers(2**63)) if self.seed is None else self.seed
         settings = {
             "matrices": hashlib.sha256(real.numpy().tobytes()).hexdigest(),
             "regimes": hashlib.sha256(",".join(names).encode()).hexdigest(),
             "width": self.width,
             "steps": self.steps,
-            "rng": None if self.rng is None else seed,
+            "rng": self.seed,
         }
         training = Training(real, labels, self.width, seed, device)
         generator = training.run(
             self.steps, None if checkpoint is None else Path(checkpoint), settings
         )
         self.size_, self.weights_ = size, export_weights(generator)
-        self.shares_ = {regime: float(np.mean(names == regime)) for regime in seen}
+        self.shares_ = shares
         return self
 
     def sample(self, n: int, regime: Any = None, rng: Seed = None, project: bool = True) -> Array:
@@ -99,30 +101,21 @@ class CorrGAN:
         ----------
         regime : str or (n,) array of str, optional
             None mixes the regimes as they were in training.
+        rng : seed or numpy.random.Generator, optional
+            None continues the model's own stream.
         project : bool
             False gives the network's output before `nearest_correlation`: symmetric and with a
             unit diagonal, but often not positive definite.
         """
-        if not hasattr(self, "weights_"):
-            raise ValueError("This CorrGAN is not fitted; call fit first.")
+        check_fitted(self)
         check_result_size(check_count(n, "n"), self.size_, self.size_)
-        rng, seen = np.random.default_rng(rng), list(self.shares_)
-        if regime is None:
-            names = rng.choice(seen, n, p=list(self.shares_.values())) if seen else np.full(n, "")
-        elif not seen:
-            raise ValueError("regime is given, but this CorrGAN was fitted without regimes.")
-        else:
-            names = as_regimes(regime, n)
-            for name in np.unique(names).tolist():
-                check_choice(name, "regime", seen)
+        rng = self.rng if rng is None else np.random.default_rng(rng)
+        labels = _codes(draw_regimes(regime, n, self, rng), self.shares_)
+        latents = torch.from_numpy(rng.standard_normal((n, LATENTS), np.float32))
         with seeded(0):
-            generator = Generator(self.size_, self.width, max(len(seen), 1)).requires_grad_(False)
+            generator = Generator(self.size_, self.width, len(self.shares_)).requires_grad_(False)
         import_weights(generator, self.weights_)
         generator.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
-        latents, labels = (
-            torch.from_numpy(rng.standard_normal((n, LATENTS), np.float32)),
-            _codes(names, seen),
-        )
         matrices = np.empty((n, self.size_, self.size_))
         for start in range(0, n, BATCH):
             rows = slice(start, start + BATCH)
@@ -130,8 +123,10 @@ class CorrGAN:
         return nearest_correlation(matrices) if project else matrices
 
 
-def _codes(names: Any, seen: list[str]) -> torch.Tensor:
-    return torch.tensor([seen.index(name) if seen else 0 for name in names])
+def _codes(names: Any, shares: dict[str, float]) -> torch.Tensor:
+    """Number the regimes in their natural order, as the generator's label channel expects."""
+    seen = [name for name in (*REGIMES, UNLABELLED) if name in shares]
+    return torch.tensor([seen.index(name) for name in names])
 
 
 def _available(device: str) -> torch.device:

@@ -16,7 +16,7 @@ from kfin.storage import atomic_write
 
 BATCH, RATE, BETAS = 16, 1e-3, (0.5, 0.99)
 PENALTY = 0.1  # on the dense judge's squared gradient
-LEVEL_WEIGHT = 100
+LEVEL_WEIGHT = 10
 CHECKPOINT_STEPS = 200
 
 
@@ -33,7 +33,8 @@ class Training:
         self.real, self.labels, self.device = real, labels, device
         self.random, self.done = torch.Generator().manual_seed(seed), 0
         n_labels = int(labels.max()) + 1
-        levels = [real[labels == label].mean() for label in range(n_labels)]
+        means, shares = real.mean(dim=(1, 2)), torch.linspace(0.01, 0.99, 50)
+        levels = [means[labels == label].quantile(shares) for label in range(n_labels)]
         self.levels = torch.stack(levels).to(device)
         with seeded(seed):
             self.generator = Generator(real.shape[-1], width, n_labels)
@@ -80,20 +81,21 @@ class Training:
 
         self.generator_optimiser.param_groups[0]["lr"] = RATE * min(1, 2 * (1 - self.done / steps))
         loss = softplus(-self.critic(fake, labels)[0]).sum(dim=1).mean()
-        _descend(self.generator_optimiser, loss + LEVEL_WEIGHT * self._level_bias(fake, labels))
+        _descend(self.generator_optimiser, loss + LEVEL_WEIGHT * self._level_gap(fake, labels))
         for kept, latest in zip(
             self.average.parameters(), self.generator.parameters(), strict=True
         ):
             kept.lerp_(latest.detach(), min(1, 20 / steps))
 
-    def _level_bias(self, fake: Tensor, labels: Tensor) -> Tensor:
-        """The squared error of a regime's mean correlation.
+    def _level_gap(self, fake: Tensor, labels: Tensor) -> Tensor:
+        """The energy distance to each regime's real law of mean correlation, less a constant.
 
-        Products of two different samples estimate it without penalising their spread.
+        Left to the discriminator, that law shrinks to a third of its width.
         """
-        errors = fake.mean(dim=(1, 2)) - self.levels[labels]
+        levels = fake.mean(dim=(1, 2))[:, None]
         pairs = (labels[:, None] == labels).float().fill_diagonal_(0)
-        return errors @ pairs @ errors / pairs.sum()
+        spread = ((levels - levels.T).abs() * pairs).sum() / pairs.sum()
+        return 2 * (levels - self.levels[labels]).abs().mean() - spread
 
     def _parts(self) -> dict[str, Any]:
         names = "generator", "critic", "average", "generator_optimiser", "critic_optimiser"

@@ -44,7 +44,7 @@ def test_the_gan_learns_planted_levels_and_survives_saving(tmp_path):
 
 
 def test_an_interrupted_run_resumes_to_the_same_result(tmp_path, monkeypatch):
-    unbroken = tiny().fit(market(), LABELS).sample(3, rng=0)
+    unbroken = tiny().fit(market(), LABELS).sample(3)
     step, taken = gan_training.Training._step, []
 
     def interrupted(self, steps):
@@ -55,11 +55,12 @@ def test_an_interrupted_run_resumes_to_the_same_result(tmp_path, monkeypatch):
 
     monkeypatch.setattr(gan_training, "CHECKPOINT_STEPS", 2)
     monkeypatch.setattr(gan_training.Training, "_step", interrupted)
+    gan = tiny()
     with pytest.raises(KeyboardInterrupt):
-        tiny().fit(market(), LABELS, tmp_path / "run.pt")
-    resumed = tiny().fit(market(), LABELS, tmp_path / "run.pt")
+        gan.fit(market(), LABELS, tmp_path / "run.pt")
+    resumed = gan.fit(market(), LABELS, tmp_path / "run.pt")
     assert taken == [0, 1, 2, 3, 2, 3, 4, 5]
-    assert np.array_equal(resumed.sample(3, rng=0), unbroken)
+    assert np.array_equal(resumed.sample(3), unbroken)
 
 
 def test_a_checkpoint_of_another_run_is_refused_and_kept(tmp_path):
