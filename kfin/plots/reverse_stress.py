@@ -140,7 +140,9 @@ def loss_map(
     names = [literal(name if len(name) <= 18 else f"{name[:17]}…") for name in map(str, columns)]
     crowded = len(names) * max(map(len, names)) > 30
     axes["moves"].set_xticks(places, [] if crowded else names)
-    axes["shares"].set_xticks(places, names, **{"rotation": 40, "ha": "right"} if crowded else {})
+    axes["shares"].set_xticks(
+        places, names, rotation=40 * crowded, ha="right" if crowded else "center"
+    )
     axes["moves"].set(title="Move of each asset", ylabel=unit)
     axes["shares"].set(title="Share of the loss", ylabel="%")
     figure.legend(loc="outside lower center", ncols=6)

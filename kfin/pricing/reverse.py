@@ -48,7 +48,8 @@ class ReverseStress:
     The mean and covariance are those of the scenarios given to `fit`. The search runs from many
     starts on a kernel surrogate; the real pricer then polishes and verifies each answer, to 1e-7
     of the spread of the book's values, or to the pricer's own noise if that is larger. It is a
-    multi-start local search: thorough, but no proof that nothing closer exists.
+    multi-start local search: thorough, but no proof that nothing closer exists. A target
+    that it cannot reach within 50 standard deviations counts as out of reach.
 
     Targets are in the pricer's own output units: values if it returns values, PnL if it returns
     PnL. Lower is taken to be worse. A column that is constant in the scenarios, such as time, is
@@ -216,7 +217,7 @@ class ReverseStress:
         if self.pricer is not None:
             surface = PricerSurface(self.pricer, space, self.bump_, self.n_jobs)
             exact = replace(exact, surface=surface)
-        partial = np.count_nonzero(space.scale) > _SURROGATE_COLUMNS
+        partial = int(np.count_nonzero(space.scale)) > _SURROGATE_COLUMNS
         values = self.known_prices_ / spread
         return StressSearch(rough, exact, self.starts_, self.known_, values, partial)
 

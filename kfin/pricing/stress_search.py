@@ -88,7 +88,7 @@ class StressSearch:
             return self._best(targets)[inverse.ravel()]
         levels = targets[:, 0]
         # The answers jump across the centre as the target passes its value.
-        marks = np.r_[np.linspace(levels[0], levels[-1], _ANCHORS), self.known_values[0]]
+        marks = np.append(np.linspace(levels[0], levels[-1], _ANCHORS), self.known_values[0])
         anchors = np.searchsorted(levels, marks)
         solved = np.unique(np.r_[anchors, anchors[-1] - 1].clip(0, len(levels) - 1))
         anchored = self._best(targets[solved])
