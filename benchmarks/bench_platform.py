@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
+import dask
 import joblib
 import numpy as np
 import pandas as pd
@@ -64,7 +65,11 @@ def scale_out() -> Iterator[Timing]:
     price = partial(call_pricer, pricer, np.column_stack([spots, np.full(len(spots), 10.0)]))
     alone = measure(price)[0]
     no_dashboard = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
-    cluster = LocalCluster(threads_per_worker=1, host="127.0.0.1", scheduler_kwargs=no_dashboard)
+    # By default Dask's workers give freed arrays back to the system, and pay to get them again.
+    with dask.config.set({"distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None}):
+        cluster = LocalCluster(
+            threads_per_worker=1, host="127.0.0.1", scheduler_kwargs=no_dashboard
+        )
     with cluster, Client(cluster) as client, joblib.parallel_config(backend="dask"):
         client.run(call_pricer, pricer, price.args[1][:1])  # the workers import kfin
         call = f"a Monte Carlo pricer on a local Dask cluster of {len(cluster.workers)} workers"
@@ -87,5 +92,5 @@ def run() -> Iterator[Target | Timing]:
     with tempfile.TemporaryDirectory() as name:
         yield from start_up(Path(name))
         yield from saved_models(Path(name))
-        yield from scale_out()
         yield from notebooks(Path(name))
+    yield from scale_out()  # last, because Dask leaves its thread limits in the environment

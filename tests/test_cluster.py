@@ -1,5 +1,8 @@
 """Work spread over a real Dask cluster on loopback gives what one worker gives, to the bit."""
 
+import os
+from unittest import mock
+
 import joblib
 import numpy as np
 import pandas as pd
@@ -24,7 +27,8 @@ SCENARIOS = np.column_stack([100 * np.exp(5 * RETURNS), np.full(400, 10.0)])
 def client():
     no_dashboard = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
     options = {"host": "127.0.0.1", "dashboard_address": None, "scheduler_kwargs": no_dashboard}
-    cluster = LocalCluster(n_workers=2, threads_per_worker=1, **options)
+    with mock.patch.dict(os.environ):  # Dask would leave its settings there
+        cluster = LocalCluster(n_workers=2, threads_per_worker=1, **options)
     with cluster, Client(cluster) as client:
         yield client
 
