@@ -139,7 +139,7 @@ def breaches(backtest: VarBacktest) -> Any:
     title = f"One-day {100 * backtest.var_level:g}% value at risk, out of sample"
     axes[0].set(title=title, ylabel="portfolio return")
     axes[0].yaxis.set_major_formatter(PercentFormatter(1))
-    axes[0].legend(loc="upper left")
+    axes[0].legend(loc="lower left")
 
     rate, days = 1 - backtest.var_level, np.arange(1, len(returns) + 1)
     spread = 1.96 * np.sqrt(days * rate * (1 - rate))
