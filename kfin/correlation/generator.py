@@ -12,7 +12,7 @@ from kfin.correlation.features import MIN_SIZE
 from kfin.correlation.market import simulate_market
 from kfin.correlation.market_training import CODE_SIZE, Targets, train_market
 from kfin.correlation.matrices import as_correlations, diagonals, to_correlation, upper_entries
-from kfin.correlation.regime_draws import draw_regimes, training_regimes
+from kfin.correlation.regime_draws import check_fitted, draw_regimes, training_regimes
 from kfin.parallel import progress
 from kfin.rkhs.generator import KernelGenerator
 from kfin.storage import load, storable
@@ -63,7 +63,7 @@ class CorrelationGenerator:
     """
 
     def __init__(self, steps: int = 1500, rng: Seed = None) -> None:
-        self.steps, self.rng = check_count(steps, "steps"), rng
+        self.steps, self.rng = check_count(steps, "steps"), np.random.default_rng(rng)
 
     @classmethod
     def pretrained(cls) -> Self:
@@ -71,7 +71,9 @@ class CorrelationGenerator:
 
         It saw survivors only, and nearly all its stressed windows are from 2008-09.
         """
-        return load(PRETRAINED)
+        generator = load(PRETRAINED)
+        generator.rng = np.random.default_rng()  # or every user would get the same unseeded draws
+        return generator
 
     def fit(self, matrices: Any, regimes: Any = None) -> Self:
         """Learn from (n, d, d) correlation matrices, such as those of `build_corpus`.
@@ -91,7 +93,7 @@ class CorrelationGenerator:
                     f"matrices holds only {count}{name and f' of regime {name!r}'}; pass at least "
                     f"{_FEWEST_MATRICES}."
                 )
-        rng = np.random.default_rng(self.rng)
+        rng = self.rng
         targets = Targets(_pick_assets(stack, min(size, _TRAINING_ASSETS), rng))
         self.weights_ = train_market(targets, self.steps, rng)
         codes = {name: targets.codes[names == name] for name in shares}
@@ -117,6 +119,8 @@ class CorrelationGenerator:
         ----------
         regime : str or (n,) array of str, optional
             None mixes the regimes as they were in training.
+        rng : seed or numpy.random.Generator, optional
+            By default the model's own.
         mean_correlation : float, optional
             Every sample gets exactly this mean off its diagonal: markets are drawn near that level,
             then their common factor is weakened or strengthened. Outside `levels_` that is a stress
@@ -124,12 +128,12 @@ class CorrelationGenerator:
         size : int, optional
             Assets per matrix; by default as in training.
         """
-        rng = np.random.default_rng(rng)
-        check_result_size(check_count(n, "n"), CODE_SIZE)
-        names = draw_regimes(regime, n, self, rng)
+        check_fitted(self)
         size = self.size_ if size is None else check_count(size, "size", 2)
         check_limit(size, "size", MAX_GENERATED_ASSETS, "ask for fewer assets")
-        check_result_size(n, size, size)
+        check_result_size(check_count(n, "n"), max(size**2, CODE_SIZE))
+        rng = self.rng if rng is None else np.random.default_rng(rng)
+        names = draw_regimes(regime, n, self, rng)
         if mean_correlation is None:
             codes = self._codes(names, rng)
         else:
@@ -219,8 +223,8 @@ def _with_level(matrices: Array, level: float) -> Array:
     for _ in range(12):  # bisection; the last lines close the gap that it leaves
         step /= 2
         scales = (1 - (hedged + step) * market**2) ** -0.5
-        total = np.vecdot(scales, (matrices @ scales[..., None])[..., 0], keepdims=True)
-        total -= (hedged + step) * np.vecdot(scales, market, keepdims=True) ** 2
+        total = (scales[:, None] @ matrices @ scales[..., None])[:, 0]
+        total -= (hedged + step) * (scales * market).sum(axis=1, keepdims=True) ** 2
         hedged += step * (total > size + size * (size - 1) * level)
     matrices = to_correlation(matrices - (hedged * market)[..., None] * market[:, None])
     reached = upper_entries(matrices).mean(axis=1)[:, None, None]

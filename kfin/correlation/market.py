@@ -60,6 +60,17 @@ def initial_weights(code_size: int, rng: np.random.Generator) -> dict[str, np.nd
     return {name: values.astype(np.float32) for name, values in weights.items()}
 
 
+def fixed_weights(codes: np.ndarray, size: int) -> dict[str, Tensor]:
+    """What the data settles before training: the codes' scale, and the share of sectors in use."""
+    level_scale = 1.5 / max(codes[:, 0].std(), 1e-3)
+    return {
+        "code_mean": _tensor(codes.mean(axis=0)),
+        "code_scale": _tensor(np.r_[level_scale, np.ones(codes.shape[1] - 1)]),
+        # A few assets spread over every sector would have no neighbours to form blocks with.
+        "coverage": _tensor(np.array([min(size / 80, 1)])),
+    }
+
+
 def _tensor(values: np.ndarray) -> Tensor:
     return torch.from_numpy(values.astype(np.float32, copy=False))
 
@@ -68,14 +79,16 @@ def _normal_grid(count: int) -> np.ndarray:
     return ndtri((np.arange(count) + 0.5) / count).astype(np.float32)
 
 
-def _draw_assets(n: int, size: int, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
+def _draw_assets(
+    n: int, size: int, coverage: float, rng: np.random.Generator
+) -> tuple[Tensor, Tensor]:
     """Each asset's industry, in order, and its traits.
 
     Draws are stratified, because the code already carries the luck of which assets were picked.
     """
     strata = (np.arange(size) + rng.random((n, size))) / size
     edges = np.cumsum(np.outer(SECTOR_SHARES, INDUSTRY_SHARES))[:-1]
-    industries = np.searchsorted(edges, strata)
+    industries = np.searchsorted(edges, coverage * strata)
     traits = rng.permuted(np.tile(_normal_grid(size), (n, N_TRAITS, 1)), axis=2)
     return torch.from_numpy(industries), _tensor(traits).mT
 
@@ -99,7 +112,7 @@ def simulate_market(
 ) -> Tensor:
     """One (size, size) float32 correlation matrix per code, with assets in order of industry."""
     n = len(codes)
-    industries, traits = _draw_assets(n, size, rng)
+    industries, traits = _draw_assets(n, size, float(weights["coverage"]), rng)
     sectors = industries // INDUSTRIES_PER_SECTOR
 
     codes = (codes - weights["code_mean"]) * weights["code_scale"]

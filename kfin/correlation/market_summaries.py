@@ -9,6 +9,7 @@ from scipy.cluster.hierarchy import cophenet, linkage
 from torch import Tensor
 
 RIDGE = 0.01  # keeps the logarithm finite on twin assets and short windows
+_NEAR_TIE = 0.02  # in correlation
 
 # The edges of each band, as shares of the sorted values.
 _ENTRY_BANDS = (0, 0.02, 0.1, 0.3, 0.7, 0.9, 0.97, 0.995, 1)
@@ -48,6 +49,14 @@ def _tree_fit(entries: Tensor) -> Tensor:
     return fit.mean(1, keepdim=True)
 
 
+def _hubs(matrices: Tensor) -> Tensor:
+    """How unevenly assets are picked as nearest neighbours, when near ties share the vote."""
+    others = matrices - 2 * torch.eye(matrices.shape[-1])
+    gaps = (others - others.detach().amax(2, keepdim=True)) / _NEAR_TIE
+    votes = torch.softmax(gaps.clamp(min=-30), dim=2).sum(1)  # smaller weights would be denormal
+    return torch.cat([torch.exp(-2 * votes).mean(1, keepdim=True), _spread(votes).log()], dim=1)
+
+
 def summarise(matrices: Tensor) -> Tensor:
     """(n, S) summaries of (n, d, d) float32 matrices. The first is the mean correlation."""
     size = matrices.shape[-1]
@@ -75,6 +84,7 @@ def summarise(matrices: Tensor) -> Tensor:
             _spread(profiles)[..., 0].log(),
             (standard @ standard.mT)[:, first[:11], second[:11]] / size,
             _tree_fit(entries),
+            _hubs(matrices),
         ],
         dim=1,
     )

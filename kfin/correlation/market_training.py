@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from kfin.checks import Array
-from kfin.correlation.market import initial_weights, simulate_market
+from kfin.correlation.market import fixed_weights, initial_weights, simulate_market
 from kfin.correlation.market_summaries import summarise
 from kfin.parallel import progress
 
@@ -19,7 +19,9 @@ PAIRS = 16  # real matrices in a batch
 _ADAM_RATE, _MUON_RATE = 6e-3, 0.03
 _INNER_WEIGHTS = ("code", "state", "asset", "sector", "industry", "trait", "hidden")
 _BATCH_WEIGHT = 4
-# The energy score has 0.5. A little less offsets the noise that a simulated market adds to its code.
+# Past this slack the mean correlation comes first, even where the rest is out of reach.
+_LEVEL_SLACK, _LEVEL_WEIGHT = 0.02, 30
+# The energy score has 0.5. A little less offsets the noise that a market adds to its code.
 _REPULSION = 0.4
 
 
@@ -32,8 +34,9 @@ class Targets:
     def __init__(self, matrices: Array) -> None:
         self.size = matrices.shape[-1]
         parts = np.array_split(matrices, -(-len(matrices) // 32))
-        parts = [summarise(torch.tensor(part, dtype=torch.float32)) for part in parts]
-        summaries = torch.cat(parts).double().numpy()
+        summaries = np.vstack(
+            [summarise(torch.tensor(part).float()) for part in parts], dtype=float
+        )
         mean, spread = summaries.mean(axis=0), np.maximum(summaries.std(axis=0), 1e-3)
         standard = (summaries - mean) / spread
 
@@ -78,18 +81,14 @@ def train_market(targets: Targets, steps: int, rng: np.random.Generator) -> dict
         torch.optim.Muon(inner, weight_decay=0, momentum=0.9): _MUON_RATE,
         torch.optim.Adam(outer, betas=(0.9, 0.98)): _ADAM_RATE,
     }
-    # The network reads the mean correlation standardised; the shift and scale are saved with it.
-    codes = torch.tensor(targets.codes).float()
-    level_scale = 1.5 / max(targets.codes[:, 0].std(), 1e-3)
-    fixed = {
-        "code_mean": codes.mean(0),
-        "code_scale": torch.tensor([level_scale] + [1] * (CODE_SIZE - 1)).float(),
-    }
+    codes, fixed = torch.tensor(targets.codes).float(), fixed_weights(targets.codes, targets.size)
     for step in progress(range(steps), "Training the market"):
         rows = rng.integers(len(codes), size=PAIRS)
-        matrices = simulate_market(weights | fixed, codes[np.tile(rows, 2)], targets.size, rng)
-        first, second = targets.place(summarise(matrices)).chunk(2)
-        _energy_loss(first, second, targets.points[rows]).backward()
+        twice = codes[np.tile(rows, 2)]
+        summaries = summarise(simulate_market(weights | fixed, twice, targets.size, rng))
+        first, second = targets.place(summaries).chunk(2)
+        level_error = torch.relu((summaries[:, 0] - twice[:, 0]).abs() - _LEVEL_SLACK).mean()
+        (_energy_loss(first, second, targets.points[rows]) + _LEVEL_WEIGHT * level_error).backward()
         torch.nn.utils.clip_grad_norm_(weights.values(), 5, error_if_nonfinite=True)
         for optimiser, rate in optimisers.items():
             optimiser.param_groups[0]["lr"] = rate * min(

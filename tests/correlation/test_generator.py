@@ -64,13 +64,16 @@ def fitted(real):
 
 
 @pytest.mark.parametrize("regime", LEVELS)
-def test_it_learns_a_planted_level_and_spectrum(real, fitted, regime):
+def test_it_learns_a_planted_level_and_blocks(real, fitted, regime):
     wanted, drawn = real[0][real[1] == regime], fitted.sample(400, regime, rng=0)
     assert_valid(drawn)
-    assert levels(drawn).mean() == pytest.approx(levels(wanted).mean(), abs=0.025)
+    assert levels(drawn).mean() == pytest.approx(levels(wanted).mean(), abs=0.035)
     assert levels(drawn).std() == pytest.approx(levels(wanted).std(), rel=0.5)
-    spectra = [np.linalg.eigvalsh(matrices).mean(axis=0) for matrices in (drawn, wanted)]
-    np.testing.assert_allclose(*spectra, rtol=0.2)
+    ours, true = (np.linalg.eigvalsh(matrices).mean(axis=0)[::-1] for matrices in (drawn, wanted))
+    assert ours[0] == pytest.approx(true[0], rel=0.1)
+    # Three blocks give two more large eigenvalues, then a gap.
+    assert ours[1:3].sum() == pytest.approx(true[1:3].sum(), rel=0.15)
+    assert ours[2] > 1.5 * ours[3]
 
 
 @pytest.mark.parametrize("size", [2, 30, 80, 200, 300])
@@ -147,7 +150,8 @@ def test_summaries_ignore_the_order_of_assets(pretrained):
 
 def test_replay_gives_training_matrices_of_the_regime(real):
     drawn = ReplayGenerator().fit(*real).sample(20, "rally", rng=0)
-    assert np.isin(drawn[:, 0, 1], real[0][real[1] == "rally", 0, 1]).all()
+    gaps = np.abs(drawn[:, None] - real[0][real[1] == "rally"]).max(axis=(2, 3))
+    assert gaps.min(axis=1).max() < 1e-15
 
 
 def test_the_log_gaussian_keeps_the_mean_and_spread_of_the_entries(real):

@@ -1,0 +1,113 @@
+"""CorrelationGenerator against cCorrGAN and real matrices, on 80 x 80 matrices of us399."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import pandas as pd
+
+import kfin
+from benchmarks.harness import Target, Timing, timing
+from kfin import correlation as corr
+from kfin.correlation.generator import PRETRAINED
+
+SIZE, PER_REGIME, N_SCORED, SEEDS = 80, 1500, 200, (1, 2, 3)
+
+
+def scores(models: dict, real: corr.Corpus, training: corr.Corpus, seed: int) -> pd.DataFrame:
+    """One row of scores per model, against one fresh real corpus."""
+    scorer = corr.Scorer(real, training, rng=seed)
+    labels = scorer.regimes
+    samples = {name: model.sample(len(labels), labels, seed) for name, model in models.items()}
+    rows = {}
+    for name, matrices in samples.items():
+        table = scorer.score(matrices, labels)
+        rows[name] = {**table.loc["all"], "level_error": table.level_error[1:].abs().max()}
+    facts = corr.compare_facts(real.matrices, samples)["in range"]
+    return pd.DataFrame(rows).T.assign(facts=facts)
+
+
+def quality(models: dict, prices: pd.DataFrame, training: corr.Corpus) -> Iterator[Target]:
+    runs = [
+        scores(models, corr.build_corpus(prices, 2 * N_SCORED, SIZE, rng=seed), training, seed)
+        for seed in SEEDS
+    ]
+    median = pd.concat(runs).groupby(level=0).median()
+    gan = median.loc["cCorrGAN"]
+    method = f"median of {len(SEEDS)} fresh real sets"
+    yield Target(
+        "cCorrGAN: largest error in a regime's mean correlation", gan.level_error, "<=", 0.05
+    )
+    for name in ("CorrelationGenerator", "Pretrained generator"):
+        ours = median.loc[name]
+        yield Target(f"{name}: μ_G / μ_E", ours.ratio, "<=", 1.4, method)
+        note = f"cCorrGAN: {gan.ratio:.2f}"
+        yield Target(f"{name}: that ratio over cCorrGAN's", ours.ratio / gan.ratio, "<=", 0.5, note)
+        yield Target(f"{name}: classifier's AUC", ours.auc, "<=", 0.7, f"cCorrGAN: {gan.auc:.2f}")
+        yield Target(
+            f"{name}: largest error in a regime's mean correlation", ours.level_error, "<=", 0.025
+        )
+        yield Target(f"{name}: stylised facts in the real range", ours.facts, ">=", 6)
+    # The pretrained model learned from other draws, so its novelty is on its card instead.
+    yield Target(
+        "CorrelationGenerator: distance to the nearest training matrix, over fresh real ones'",
+        median.novelty["CorrelationGenerator"],
+        ">=",
+        1,
+        "copies score 0, and a perfect generator 1",
+    )
+
+
+def run() -> Iterator[Target | Timing]:
+    prices = kfin.load_dataset("us399")
+    training = corr.build_corpus(prices, PER_REGIME, SIZE, rng=0)
+    data = training.matrices, training.regimes
+    described = f"{len(training):,} matrices of {SIZE} × {SIZE}"
+
+    small = corr.build_corpus(prices, 200, 16, rng=0)
+    kfin.CorrelationGenerator(1).fit(small.matrices, small.regimes)
+    fit = partial(kfin.CorrelationGenerator(400, rng=0).fit, small.matrices, small.regimes)
+    yield timing("CorrelationGenerator.fit", "600 matrices of 16 × 16, 400 steps", fit)
+
+    generator, gan = kfin.CorrelationGenerator(rng=0), corr.CorrGAN(rng=0)
+    trained = timing(
+        "CorrelationGenerator.fit",
+        described,
+        partial(generator.fit, *data),
+        {"CorrGAN.fit": partial(gan.fit, *data)},
+    )
+    yield trained
+    yield Target("Minutes to train CorrelationGenerator at 80 × 80", trained.seconds / 60, "<=", 10)
+
+    pretrained = kfin.CorrelationGenerator.pretrained()
+    yield Target("Size of the pretrained generator, MB", PRETRAINED.stat().st_size / 1e6, "<=", 2)
+    models = {
+        "CorrelationGenerator": generator,
+        "Pretrained generator": pretrained,
+        "cCorrGAN": gan,
+    }
+    yield from quality(models, prices, training)
+
+    thousand = f"1,000 matrices of {SIZE} × {SIZE}"
+    sampling = timing(
+        "CorrelationGenerator.sample",
+        thousand,
+        partial(generator.sample, 1000),
+        {"cCorrGAN with its projection": partial(gan.sample, 1000)},
+    )
+    yield sampling
+    yield Target("Sampling 1,000 matrices: speed-up over cCorrGAN", sampling.speed_up, ">=", 10)
+
+    yield timing(
+        "CorrelationGenerator.pretrained", "one file", kfin.CorrelationGenerator.pretrained
+    )
+    for size, request in {
+        "one matrix of 80 × 80": {"n": 1},
+        f"{thousand}, at a set level": {"n": 1000, "mean_correlation": 0.5},
+        "10,000 matrices of 80 × 80": {"n": 10_000},
+        "20 matrices of 1,000 × 1,000": {"n": 20, "size": 1000},
+    }.items():
+        yield timing("CorrelationGenerator.sample", size, partial(pretrained.sample, **request))
+    for model in (corr.ReplayGenerator(), corr.LogGaussianGenerator()):
+        name = type(model).__name__
+        yield timing(f"{name}.fit", described, partial(model.fit, *data))
+        yield timing(f"{name}.sample", thousand, partial(model.sample, 1000))
