@@ -25,7 +25,7 @@ def typical_distance(points: Array) -> float:
 
 def standardise(data: Array) -> tuple[Array, Array, Array]:
     """Columns of mean 0 and variance 1, their means and their scales. A constant has scale 0."""
-    varying = np.ptp(data, axis=0) > 0
+    varying = np.ptp(data, axis=0) > 1e-14 * np.abs(data[0])  # more than rounding
     mean = np.where(varying, data.mean(axis=0), data[0])
     scale = np.where(varying, data.std(axis=0), 0.0)
     return (data - mean) / np.where(varying, scale, 1.0), mean, scale
