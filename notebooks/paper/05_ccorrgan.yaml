@@ -9,3 +9,4 @@ width: 16
 steps: 2000
 n_models: 3
 spdnet_steps: 400
+market_steps: 1500
