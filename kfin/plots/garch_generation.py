@@ -101,7 +101,8 @@ def fan_chart(returns: Array) -> Any:
 @styled
 def calibrated_law(prices: Array, weights: Array, asset: object) -> Any:
     """The law of one asset's price at maturity, under equal and under calibrated weights."""
-    axes, edges = panels(height=2.8), np.linspace(*np.quantile(prices, [0.001, 0.998]), 50)
+    low, high = np.quantile(prices, [0.001, 0.998])
+    axes, edges = panels(height=2.8), np.linspace(low, high, 50)
     axes.hist(prices, edges, density=True, alpha=0.5, label="generated")
     axes.hist(
         prices, edges, weights=weights, density=True, histtype="step", color=RED, label="calibrated"

@@ -14,6 +14,7 @@ from kfin.series.inputs import as_paths, per_asset
 
 _KERNEL = "matern"
 _LENGTH_SCALE = 2.0  # in standard deviations
+_REACH = 4.0  # the bound on the kernel's coordinates, in the same unit
 _RIDGE = 0.1
 _CENTRES_PER_ASSET, _MOST_CENTRES = 24, 96
 _HEDGE_DATES = 12
@@ -26,24 +27,33 @@ class _Basis:
 
     def __init__(self, prices: Array, outcomes: Array, n_centres: int) -> None:
         n_assets = prices.shape[1]
-        self.low, self.high, self.mean = prices.min(axis=0), prices.max(axis=0), prices.mean(axis=0)
-        self.scale = np.maximum(prices.std(axis=0), 1e-9 * self.mean)
-        standard = (prices - self.mean) / self.scale
+        self.low, self.high = prices.min(axis=0), prices.max(axis=0)
+        lower, self.middle, upper = np.quantile(prices, [0.16, 0.5, 0.84], axis=0)
+        self.scale = np.maximum((upper - lower) / 2, 1e-9 * self.high)
+        squashed = self._coordinates(prices)[1]
+        centred = squashed - squashed.mean(axis=0)
         # Many payoffs vary mostly along one index, such as a basket. It gets an axis of its own.
-        index = np.linalg.lstsq(standard.T @ standard, standard.T @ outcomes, rcond=1e-10)[0]
-        index /= (standard @ index).std() or 1.0
+        index = np.linalg.lstsq(centred.T @ centred, centred.T @ outcomes, rcond=1e-10)[0]
+        index /= (centred @ index).std() or 1.0
         self.axes = np.column_stack([index, np.eye(n_assets) / n_assets]) / _LENGTH_SCALE
-        # Centres are paths evenly spaced along the index, so that the tails have their share.
-        along = standard @ index
+        # Centres are paths spread along the index, with more in the tails than chance would put.
+        along = squashed @ index
         order = np.argsort(along, kind="stable")
-        places = np.linspace(*np.quantile(along, [0.001, 0.999]), n_centres)
-        ranks = (np.searchsorted(along[order], places) + np.linspace(0, len(along), n_centres)) / 2
-        self.centres = standard[order[np.minimum(ranks.astype(int), len(along) - 1)]] @ self.axes
+        first, last = np.quantile(along, [0.001, 0.999])
+        by_value = np.searchsorted(along[order], np.linspace(first, last, n_centres))
+        ranks = (by_value + np.linspace(0, len(along), n_centres)).astype(int) // 2
+        self.centres = squashed[order[np.minimum(ranks, len(along) - 1)]] @ self.axes
+
+    def _coordinates(self, prices: Array) -> tuple[Array, Array, Array]:
+        """Standard prices; a bounded image, so that far paths sway no kernel; and its slope."""
+        standard = (prices - self.middle) / self.scale
+        shrink = 1 / np.sqrt(1 + (standard / _REACH) ** 2)
+        return standard, standard * shrink, shrink * shrink * shrink
 
     def design(self, prices: Array, gains: Array) -> Array:
         """The functions at `prices`, then their slopes along `gains`; kernels come last in each."""
-        standard, moves = (prices - self.mean) / self.scale, gains / self.scale
-        points, shifts = standard @ self.axes, moves @ self.axes
+        (standard, squashed, slope), moves = self._coordinates(prices), gains / self.scale
+        points, shifts = squashed @ self.axes, (slope * moves) @ self.axes
         squared = squared_distances(points, self.centres)
         towards = np.einsum("nd,nd->n", points, shifts)[:, None] - shifts @ self.centres.T
         values, slopes = profile(_KERNEL, squared), 2 * profile(_KERNEL, squared, 1) * towards
@@ -51,16 +61,16 @@ class _Basis:
 
     @property
     def n_value_terms(self) -> int:
-        return 1 + len(self.mean) + len(self.centres)
+        return 1 + len(self.middle) + len(self.centres)
 
     def solve(self, gram: Array, moments: Array) -> Array:
         """Least squares, with the kernel's own norm as the penalty."""
         smoothness = _RIDGE * profile(_KERNEL, squared_distances(self.centres, self.centres))
         penalised = gram + np.diag(1e-10 * np.diag(gram) + 1e-12)
         count, split = len(self.centres), self.n_value_terms
-        penalised[split - count : split, split - count : split] += smoothness
-        penalised[len(gram) - count :, len(gram) - count :] += smoothness
-        return np.linalg.solve(penalised, moments)
+        for end in (split, len(gram)):
+            penalised[end - count : end, end - count : end] += smoothness
+        return np.asarray(np.linalg.solve(penalised, moments), dtype=float)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -189,7 +199,8 @@ def backward_price(
         if step in early:
             paid = _paid(payoff, prices)
             stop = (paid > holding) & (paid > 0)
-            outcomes, exercised = np.where(stop, paid, outcomes), exercised | stop
+            if (paid - outcomes)[stop].sum() > 0:  # or the rule is mere regression error
+                outcomes, exercised = np.where(stop, paid, outcomes), exercised | stop
 
     delta = np.linalg.lstsq(gains / spot, outcomes - outcomes.mean(), rcond=1e-10)[0] / spot
     outcomes = outcomes - gains @ delta

@@ -16,6 +16,8 @@ class CommonVolatility(CheckedMap):
     :math:`f` is that component of the series :math:`Z`, :math:`b` holds its loadings and :math:`G`
     is the GARCH(1, 1) map. After `Garch`, which sees each asset alone, it lets correlations rise
     and stay high when the whole market moves: ``[LogReturns(), Garch(), CommonVolatility()]``.
+    It is meant for horizons of days. Over months the two variances feed each other, which fattens
+    the far tails.
 
     Attributes
     ----------

@@ -158,3 +158,32 @@ def test_the_backward_pricer_refuses_bad_input():
         backward_price(PATHS[:100], put)
     with pytest.raises(ValueError, match="same prices"):
         backward_price(PATHS[:, 1:], put)
+
+
+def test_a_few_wild_paths_do_not_spoil_the_hedge_or_the_exercise():
+    moves = 0.05 * np.random.default_rng(0).standard_t(3, (10_000, 12, 1))
+    paths = 100 * np.exp(np.pad(moves, [(0, 0), (1, 0), (0, 0)]).cumsum(axis=1))
+    unhedged = put(100 * paths[:, -1] / paths[:, -1].mean())
+    european, bermudan = (backward_price(paths, put, exercise=steps) for steps in ((), range(12)))
+    assert european.standard_error < unhedged.std() / 100  # jumps cannot be hedged away
+    assert european.price == pytest.approx(unhedged.mean(), abs=3 * unhedged.std() / 100)
+    assert bermudan.price == pytest.approx(european.price, rel=0.01)  # no interest to earn early
+
+
+def test_a_bermudan_call_on_the_best_of_two_matches_a_lattice():
+    paths = lognormal_paths(100, 0.2, 3, (20_000, 9, 2), rng=0)
+    result = backward_price(
+        paths,
+        lambda x: np.maximum(x.max(axis=1) - 100, 0),
+        exercise=range(9),
+        rate=0.05,
+        dividend_yield=0.1,
+        steps_per_year=3,
+    )
+    logs = np.linspace(-2, 2, 401)
+    moves = np.exp(-0.5 * (logs - logs[:, None] + 0.07 / 3) ** 2 / (0.04 / 3))
+    moves /= moves.sum(axis=1, keepdims=True)
+    values = paid = np.maximum(100 * np.exp(np.maximum.outer(logs, logs)) - 100, 0)
+    for _ in range(9):
+        values = np.maximum(paid, np.exp(-0.05 / 3) * moves @ values @ moves.T)
+    assert result.price == pytest.approx(values[200, 200], rel=0.01)
