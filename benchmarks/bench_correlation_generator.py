@@ -47,13 +47,13 @@ def quality(models: dict, prices: pd.DataFrame, training: corr.Corpus) -> Iterat
             f"{name}: largest error in a regime's mean correlation", ours.level_error, "<=", 0.025
         )
         yield Target(f"{name}: stylised facts in the real range", ours.facts, ">=", 6)
-    # The pretrained model learned from other draws, so its novelty is on its card instead.
+    control = median.novelty["Pretrained generator"]
     yield Target(
         "CorrelationGenerator: distance to the nearest training matrix, over fresh real ones'",
         median.novelty["CorrelationGenerator"],
         ">=",
         1,
-        "copies score 0, and a perfect generator 1",
+        f"copies score 0; the pretrained model, which never saw these matrices, {control:.3f}",
     )
 
 
