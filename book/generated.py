@@ -67,7 +67,7 @@ class Generated:
                 ]
                 for claim in run["claims"]
             ]
-            data = ", ".join(markdown_text(panel["name"]) for panel in run["data"])
+            data = ", ".join(dict.fromkeys(markdown_text(panel["name"]) for panel in run["data"]))
             parts += [
                 f"## {self.headings[name][0]}",
                 f"Measured on {data}, with seed {run['seed']}.",

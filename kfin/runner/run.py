@@ -90,7 +90,7 @@ def _run_one(notebook: Path, profile: str, parameters: dict[str, Any], out: Path
     results["notebooks"][notebook.stem] = provenance | found
     results["timings"][notebook.stem] = {"run_seconds": round(seconds, 1), **timings}
     write_results(results, out / RESULTS)
-    data = ", ".join(panel["name"] for panel in found["data"]) or "no data"
+    data = ", ".join(dict.fromkeys(panel["name"] for panel in found["data"])) or "no data"
     return f"{short_name(notebook)}: {seconds:.0f} s on {data}, in {out / notebook.name}"
 
 
