@@ -121,6 +121,12 @@ def check_choice(value: Any, name: str, choices: Collection[str]) -> str:
     return value
 
 
+def check_fitted(model: object, attribute: str) -> None:
+    """Refuse a model that does not yet have an attribute which its `fit` sets."""
+    if not hasattr(model, attribute):
+        raise ValueError(f"This {type(model).__name__} is not fitted; call fit first.")
+
+
 def check_limit(size: int, what: str, limit: int, remedy: str) -> None:
     """Refuse a size past its limit. Call it before allocating."""
     if size > limit:

@@ -8,7 +8,7 @@ import torch
 from numpy.typing import NDArray
 from torch import nn
 
-from kfin.checks import ConvergenceError, Seed, check_count
+from kfin.checks import ConvergenceError, Seed, check_count, check_fitted
 from kfin.correlation.matrices import as_correlations
 from kfin.correlation.ordering import order_hierarchically
 from kfin.correlation.weights import export_weights, import_weights, seeded
@@ -63,8 +63,7 @@ class SPDNet:
 
     def predict(self, matrices: Any) -> NDArray[Any]:
         """The likeliest class of each matrix."""
-        if not hasattr(self, "weights_"):
-            raise ValueError("This SPDNet is not fitted; call fit first.")
+        check_fitted(self, "weights_")
         inputs = _inputs(matrices)
         if inputs.shape[-1] != self.size_:
             raise ValueError(

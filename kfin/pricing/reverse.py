@@ -14,6 +14,7 @@ from kfin.checks import (
     as_finite,
     as_matrix,
     check_count,
+    check_fitted,
     check_limit,
     check_result_size,
     column_labels,
@@ -27,7 +28,6 @@ from kfin.pricing.stress_search import StressSearch
 from kfin.pricing.surfaces import KernelSurface, PricerSurface
 from kfin.results import labelled
 from kfin.rkhs.generator import normal_points
-from kfin.rkhs.kernel_map import check_fitted
 from kfin.storage import storable
 
 MAX_STRESS_COLUMNS = 5_000  # risk factors in a reverse stress test

@@ -13,6 +13,7 @@ from kfin.checks import (
     as_matrix,
     check_choice,
     check_count,
+    check_fitted,
     check_limit,
     check_number,
     column_labels,
@@ -218,8 +219,7 @@ class Surrogate(ShownAsTable):
         return pd.DataFrame(table, index=self.outputs_)
 
     def _points(self, Z: Any) -> Array:
-        if not hasattr(self, "model_"):
-            raise ValueError("This Surrogate is not fitted; call fit(scenarios) first.")
+        check_fitted(self, "model_")
         return as_matrix(Z, "Z", columns=self.columns_, width=len(self.steps_))
 
     def _outside(self, points: Array) -> tuple[np.ndarray, Pricer | None]:

@@ -13,15 +13,16 @@ from kfin.checks import (
     as_matrix,
     check_choice,
     check_count,
+    check_fitted,
     check_limit,
     check_result_size,
     column_labels,
 )
 from kfin.results import labelled
 from kfin.rkhs.conditional_law import LocalLaw, fit_law
-from kfin.rkhs.conditional_mean import Conditions, standardise
+from kfin.rkhs.conditional_mean import Conditions
 from kfin.rkhs.generator import normal_points
-from kfin.rkhs.kernel_map import KernelMap
+from kfin.rkhs.kernel_map import KernelMap, standardise
 from kfin.rkhs.permutations import transport_permutation
 from kfin.storage import storable
 
@@ -156,8 +157,7 @@ class ConditionalGenerator:
         return self
 
     def _encode(self, x: Any) -> Array:
-        if not hasattr(self, "law_"):
-            raise ValueError("This ConditionalGenerator has not been fitted; call fit first.")
+        check_fitted(self, "law_")
         width = len(self.x_mean_)
         if isinstance(x, pd.Series) and width > 1:
             x = x.to_frame().T

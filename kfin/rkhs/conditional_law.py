@@ -6,7 +6,8 @@ import numpy as np
 from scipy.linalg import eigh
 
 from kfin.checks import Array
-from kfin.rkhs.conditional_mean import ConditionalMean, Conditions, fit_mean, is_gain, standardise
+from kfin.rkhs.conditional_mean import ConditionalMean, Conditions, fit_mean, is_gain
+from kfin.rkhs.kernel_map import standardise
 from kfin.rkhs.kernels import profile, squared_distances
 from kfin.storage import storable
 

@@ -10,6 +10,7 @@ from scipy.linalg.lapack import dpstrf
 from scipy.special import ndtri
 
 from kfin.checks import Array
+from kfin.rkhs.kernel_map import standardise
 from kfin.rkhs.kernels import expand, profile, squared_distances
 from kfin.storage import storable
 
@@ -21,15 +22,6 @@ _LENGTH_SCALES = 3.0 ** np.arange(1, -4, -1)  # per root of the number of column
 _PENALTIES = np.logspace(1, -9, 31)  # per unit of the largest eigenvalue
 _FALSE_ALARMS = 0.002
 _STANDARD_ERRORS = 1.5  # by which a gain must exceed 0: a slope then has a t statistic above 3
-
-
-def standardise(values: Array) -> tuple[Array, Array, Array]:
-    """Columns of mean 0 and variance 1, their means and their deviations (0 if constant)."""
-    mean = values.mean(axis=0)
-    centred = values - mean
-    deviation = np.sqrt(np.einsum("nd,nd->d", centred, centred) / len(values))
-    deviation[deviation <= 1e-12 * np.abs(mean)] = 0.0
-    return centred / np.where(deviation, deviation, np.inf), mean, deviation
 
 
 def is_gain(gains: Array, standard_errors: float = _STANDARD_ERRORS) -> bool:

@@ -5,8 +5,8 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from kfin.checks import Array, Seed, as_matrix, check_choice, column_labels
-from kfin.rkhs.kernel_map import KernelMap, check_fitted, energy_matrix, standardise
+from kfin.checks import Array, Seed, as_matrix, check_choice, check_fitted, column_labels
+from kfin.rkhs.kernel_map import KernelMap, energy_matrix, standardise
 from kfin.rkhs.kernels import KERNELS
 from kfin.rkhs.permutations import (
     COSTS,

@@ -6,6 +6,7 @@ import numpy as np
 
 from kfin.checks import Array
 from kfin.rkhs import loops
+from kfin.rkhs.kernel_map import standardise
 from kfin.rkhs.metric import Metric
 from kfin.rkhs.solvers import Samples, Solution, System
 from kfin.storage import storable
@@ -26,16 +27,14 @@ class Inputs:
     @classmethod
     def of(cls, X: Array, degree: int | None) -> "Inputs":
         """The degree falls until the trend leaves most of the data to the kernels."""
-        mean, scale = X.mean(axis=0), X.std(axis=0)
-        varies = np.ptp(X, axis=0) > 1e-14 * np.abs(mean)
-        inverse_scale = np.divide(1, scale, out=np.zeros_like(scale), where=varies)
-        width = int(varies.sum())
+        x, mean, scale = standardise(X)
+        inverse_scale, width = 1 / np.where(scale, scale, np.inf), int(np.count_nonzero(scale))
         sizes = [1, 1 + width, (1 + width) * (2 + width) // 2]
         if degree is None:
             return cls(mean, inverse_scale, 0, np.zeros((X.shape[1] + 1, 0)))
         while degree > 0 and sizes[degree] > 0.7 * len(X):
             degree -= 1
-        terms = _monomials((X - mean) * inverse_scale, degree)
+        terms = _monomials(x, degree)
         variances, directions = np.linalg.eigh(terms.T @ terms / len(X))
         kept = variances > 1e-12 * variances[-1]
         return cls(mean, inverse_scale, degree, directions[:, kept] / np.sqrt(variances[kept]))

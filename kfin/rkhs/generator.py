@@ -14,11 +14,12 @@ from kfin.checks import (
     as_matrix,
     check_choice,
     check_count,
+    check_fitted,
     check_limit,
     check_result_size,
     column_labels,
 )
-from kfin.rkhs.kernel_map import KernelMap, check_fitted, energy_matrix, principal_axes, standardise
+from kfin.rkhs.kernel_map import KernelMap, energy_matrix, principal_axes, standardise
 from kfin.rkhs.kernels import KERNELS
 from kfin.rkhs.permutations import (
     COSTS,

@@ -11,12 +11,6 @@ from kfin.storage import storable
 _JITTER = 1e-10  # makes the inverse a least-squares one where points repeat
 
 
-def check_fitted(model: object, attribute: str) -> None:
-    """Refuse a model that does not yet have the attribute its `fit` sets last."""
-    if not hasattr(model, attribute):
-        raise ValueError(f"This {type(model).__name__} has not been fitted; call fit first.")
-
-
 def typical_distance(points: Array) -> float:
     """The median distance between distinct points, used as a kernel's length scale."""
     distances = pdist(points[:: 1 + len(points) // 256])
@@ -25,10 +19,12 @@ def typical_distance(points: Array) -> float:
 
 def standardise(data: Array) -> tuple[Array, Array, Array]:
     """Columns of mean 0 and variance 1, their means and their scales. A constant has scale 0."""
-    varying = np.ptp(data, axis=0) > 1e-14 * np.abs(data[0])  # more than rounding
-    mean = np.where(varying, data.mean(axis=0), data[0])
-    scale = np.where(varying, data.std(axis=0), 0.0)
-    return (data - mean) / np.where(varying, scale, 1.0), mean, scale
+    mean = data.mean(axis=0)
+    centred = data - mean
+    scale = np.sqrt(np.einsum("nd,nd->d", centred, centred) / len(data))
+    constant = scale <= 1e-12 * np.abs(mean)
+    mean[constant], scale[constant] = data[0, constant], 0.0
+    return centred / np.where(constant, np.inf, scale), mean, scale
 
 
 def principal_axes(centred: Array) -> tuple[Array, Array]:

@@ -18,7 +18,7 @@ from kfin.checks import (
     check_result_size,
     column_labels,
 )
-from kfin.parallel import progress
+from kfin.parallel import one_blas_thread, progress
 from kfin.results import labelled
 from kfin.rkhs import loops
 from kfin.rkhs.expansion import Expansion, Inputs
@@ -223,12 +223,15 @@ class KernelRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
 
         def work(rows: slice) -> None:
             Z = np.require(points[rows], requirements=["C", "W"])
-            parts: Any = [e.derivative(order, Z) if order else e.values(Z) for e in self.expansions_]
+            parts: Any = [
+                e.derivative(order, Z) if order else e.values(Z) for e in self.expansions_
+            ]
             np.concatenate(parts, axis=1, out=out[rows])
 
         cost = sum(len(e.centres) * len(e.metric.blocks) for e in self.expansions_)
         block = int(np.clip(_BLOCK_VALUES // out[0].size, 1, 4096))
-        loops.over_row_blocks(work, count, cost, block)
+        with one_blas_thread:  # the blocks have threads of their own
+            loops.over_row_blocks(work, count, cost, block)
         return out
 
     def _shaped(self, Z: Any, values: Array) -> Any:

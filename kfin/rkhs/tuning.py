@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from kfin.checks import Array
+from kfin.parallel import one_blas_thread
 from kfin.rkhs.likelihood import RIDGE_CEILING, RIDGE_FLOOR, climb, slopes
 from kfin.rkhs.metric import Block, Metric, typical_length
 from kfin.rkhs.solvers import Samples, System
@@ -55,6 +56,7 @@ class Search:
     samples: Samples
     settings: Settings
 
+    @one_blas_thread
     def best(self) -> System:
         """The whole search."""
         count, width = self.samples.X.shape

@@ -14,6 +14,7 @@ from kfin.checks import (
     as_matrix,
     check_choice,
     check_count,
+    check_fitted,
     check_result_size,
 )
 from kfin.parallel import progress
@@ -90,7 +91,7 @@ class PathModel:
 
     def with_noise(self, noise: Any) -> Self:
         """A model with the same fitted maps and another noise source."""
-        self._check_fitted()
+        check_fitted(self, "noise_")
         other = copy.copy(self)
         other.noise, other.rng = _checked_source(noise), copy.deepcopy(self.rng)
         other.generator_ = other._fitted_source(self.noise_)
@@ -104,18 +105,18 @@ class PathModel:
         (n_paths, horizon + 1, D) array
             Prices; step 0 is the last close.
         """
-        self._check_fitted()
+        check_fitted(self, "noise_")
         return self._simulate(n_paths, check_count(horizon, "horizon"), 0, 1, rng)
 
     def resample(self, n_paths: int, *, rng: Seed = None) -> Array:
         """Other histories on the same dates, from the same first prices: (n_paths, T, D)."""
-        self._check_fitted()
+        check_fitted(self, "noise_")
         steps = len(self.noise_)
         return self._simulate(n_paths, steps, steps, len(self.prices_) - steps, rng)
 
     def replay(self, noise: Any) -> pd.DataFrame:
         """The history that noise shaped like `noise_` would have given: :math:`F^{-1}`."""
-        self._check_fitted()
+        check_fitted(self, "noise_")
         rows = as_matrix(noise, "noise", columns=list(self.noise_), width=self.noise_.shape[1])
         if len(rows) != len(self.noise_):
             raise ValueError(f"noise has {len(rows)} rows; pass {len(self.noise_)}, like noise_.")
@@ -154,10 +155,6 @@ class PathModel:
         source = noise_source(self.noise, self.rng) if named else copy.deepcopy(self.noise)
         source.fit(np.array(noise, order="C"))
         return source
-
-    def _check_fitted(self) -> None:
-        if not hasattr(self, "noise_"):
-            raise ValueError("This PathModel is not fitted; call fit(prices) first.")
 
 
 def _stages(maps: Sequence[Map], prices: Array) -> list[Array]:
