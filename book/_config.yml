@@ -20,6 +20,7 @@ sphinx:
       - sphinx.ext.autodoc
       - sphinx.ext.napoleon
       - sphinx_book_theme
+      - sphinx_comments
       - sphinx_copybutton
       - sphinx_design
       - sphinx_external_toc
@@ -34,5 +35,4 @@ sphinx:
     myst_heading_anchors: 3
     napoleon_use_ivar: true
     napoleon_use_rtype: false
-    smartquotes_action: q
     toc_object_entries_show_parents: hide
