@@ -62,7 +62,7 @@ def pnl(baskets: Array, exact: Array, estimates: Mapping[str, Array]) -> Any:
         errors = np.abs(values - exact)[rows]
         right.semilogy(baskets[rows], np.maximum(errors, 1e-7), ".", ms=2.5, color=colour)
     right.axhline(1, color=BLACK, lw=0.8, ls="--", label="1 bp")
-    left.set(title="PnL in unseen scenarios", xlabel=_BASKET, ylabel="PnL (bp of the basket)")
+    left.set(title="PnL in unseen scenarios", xlabel=_BASKET, ylabel="PnL (bp of the notional)")
     right.set(title="Size of the error", xlabel=_BASKET, ylabel="Error (bp, floored at 1e-7)")
     left.legend(markerscale=2)
     right.legend(loc="lower right")
