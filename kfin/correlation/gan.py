@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from kfin.checks import Array, Seed, check_count, check_limit, check_result_size
+from kfin.checks import Array, Seed, check_count, check_fitted, check_limit, check_result_size
 from kfin.correlation.corpus import REGIMES
 from kfin.correlation.features import MIN_SIZE
 from kfin.correlation.gan_networks import LATENTS, Generator
@@ -16,7 +16,7 @@ from kfin.correlation.gan_training import BATCH, Training
 from kfin.correlation.matrices import as_correlations
 from kfin.correlation.nearest import nearest_correlation
 from kfin.correlation.ordering import order_hierarchically
-from kfin.correlation.regime_draws import UNLABELLED, check_fitted, draw_regimes, training_regimes
+from kfin.correlation.regime_draws import UNLABELLED, draw_regimes, training_regimes
 from kfin.correlation.weights import export_weights, import_weights, seeded
 from kfin.storage import storable
 
@@ -107,7 +107,7 @@ class CorrGAN:
             False gives the network's output before `nearest_correlation`: symmetric and with a
             unit diagonal, but often not positive definite.
         """
-        check_fitted(self)
+        check_fitted(self, "shares_")
         check_result_size(check_count(n, "n"), self.size_, self.size_)
         rng = self.rng if rng is None else np.random.default_rng(rng)
         labels = _codes(draw_regimes(regime, n, self, rng), self.shares_)

@@ -7,12 +7,20 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from kfin.checks import Array, Seed, check_count, check_limit, check_number, check_result_size
+from kfin.checks import (
+    Array,
+    Seed,
+    check_count,
+    check_fitted,
+    check_limit,
+    check_number,
+    check_result_size,
+)
 from kfin.correlation.features import MIN_SIZE
 from kfin.correlation.market import simulate_market
 from kfin.correlation.market_training import CODE_SIZE, Targets, train_market
 from kfin.correlation.matrices import as_correlations, diagonals, to_correlation, upper_entries
-from kfin.correlation.regime_draws import check_fitted, draw_regimes, training_regimes
+from kfin.correlation.regime_draws import draw_regimes, training_regimes
 from kfin.parallel import progress
 from kfin.rkhs.generator import KernelGenerator
 from kfin.storage import load, storable
@@ -128,7 +136,7 @@ class CorrelationGenerator:
         size : int, optional
             Assets per matrix; by default as in training.
         """
-        check_fitted(self)
+        check_fitted(self, "shares_")
         size = self.size_ if size is None else check_count(size, "size", 2)
         check_limit(size, "size", MAX_GENERATED_ASSETS, "ask for fewer assets")
         check_result_size(check_count(n, "n"), max(size**2, CODE_SIZE))

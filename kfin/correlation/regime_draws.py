@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from kfin.checks import check_choice
+from kfin.checks import check_choice, check_fitted
 from kfin.correlation.corpus import as_regimes
 
 UNLABELLED = ""
@@ -17,14 +17,9 @@ def training_regimes(regimes: Any, count: int) -> tuple[NDArray[np.str_], dict[s
     return names, {name: float(np.mean(names == name)) for name in np.unique(names).tolist()}
 
 
-def check_fitted(model: Any) -> None:
-    if not hasattr(model, "shares_"):
-        raise ValueError(f"This {type(model).__name__} is not fitted; call fit first.")
-
-
 def draw_regimes(regime: Any, n: int, model: Any, rng: np.random.Generator) -> NDArray[np.str_]:
     """The regime of each of `n` samples. None mixes those in the fitted `model`'s `shares_`."""
-    check_fitted(model)
+    check_fitted(model, "shares_")
     seen = list(model.shares_)
     if regime is None:
         return rng.choice(seen, n, p=list(model.shares_.values()))

@@ -90,7 +90,7 @@ class Scorer:
             (``recall``); ``mean_correlation`` and its ``level_error`` against the real one; the
             median ``smallest_eigenvalue`` and the ``near_singular`` share, with one under 1e-5;
             and ``novelty``, the median distance to the nearest training matrix over that of the
-            real ones (0 for copies).
+            real ones (0 for copies; NaN on a panel so small that real draws repeat too).
         """
         matrices, features, sets = self._prepared(matrices, regimes)
         points = self._standardised(features)
@@ -127,7 +127,8 @@ class Scorer:
                 "near_singular": (smallest < 1e-5).mean(),
             }
             if nearest is not None:
-                usual = max(np.median(self._real_nearest[rows]), 1e-12)
+                usual = np.median(self._real_nearest[rows])
+                usual = usual if usual > 1e-5 else np.nan  # rounding: they are copies themselves
                 table[group]["novelty"] = np.median(nearest[rows]) / usual
         return pd.DataFrame.from_dict(table, orient="index")
 

@@ -67,7 +67,7 @@ def fitted(real):
 def test_it_learns_a_planted_level_and_blocks(real, fitted, regime):
     wanted, drawn = real[0][real[1] == regime], fitted.sample(400, regime, rng=0)
     assert_valid(drawn)
-    assert levels(drawn).mean() == pytest.approx(levels(wanted).mean(), abs=0.035)
+    assert levels(drawn).mean() == pytest.approx(levels(wanted).mean(), abs=0.025)
     assert levels(drawn).std() == pytest.approx(levels(wanted).std(), rel=0.5)
     ours, true = (np.linalg.eigvalsh(matrices).mean(axis=0)[::-1] for matrices in (drawn, wanted))
     assert ours[0] == pytest.approx(true[0], rel=0.1)
