@@ -60,12 +60,12 @@ def real():
 
 @pytest.fixture(scope="module")
 def fitted(real):
-    return CorrelationGenerator(steps=200, rng=0).fit(*real)
+    return CorrelationGenerator(steps=500, rng=0).fit(*real)
 
 
 @pytest.mark.parametrize("regime", LEVELS)
 def test_it_learns_a_planted_level_and_blocks(real, fitted, regime):
-    wanted, drawn = real[0][real[1] == regime], fitted.sample(400, regime, rng=0)
+    wanted, drawn = real[0][real[1] == regime], fitted.sample(2000, regime, rng=0)
     assert_valid(drawn)
     assert levels(drawn).mean() == pytest.approx(levels(wanted).mean(), abs=0.025)
     assert levels(drawn).std() == pytest.approx(levels(wanted).std(), rel=0.5)
