@@ -7,7 +7,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from kfin.checks import Array, as_finite, as_matrix, check_count, check_number, check_result_size
+from kfin.checks import (
+    Array,
+    ConvergenceError,
+    as_finite,
+    as_matrix,
+    check_count,
+    check_number,
+    check_result_size,
+)
 from kfin.results import ShownAsTable
 from kfin.rkhs.kernels import profile, squared_distances
 from kfin.series.inputs import as_paths, per_asset
@@ -20,6 +28,7 @@ _CENTRES_PER_ASSET, _MOST_CENTRES = 24, 96
 _HEDGE_DATES = 12
 _PATHS_PER_COEFFICIENT = 10
 _BLOCK_ROWS = 2048
+_LARGEST_SHARE = 0.01  # of an asset's mean on one path, past which the hedge must prove itself
 
 
 class _Basis:
@@ -142,7 +151,7 @@ def backward_price(
     expectation is then a kernel regression on that date's prices, fitted together with the hedge
     that leaves the least variance. The hedge gives the deltas and removes most of the sampling
     error. Each half of the paths is exercised and hedged by the fit to the other half, so no
-    decision sees its own future.
+    decision sees its own future. Tails so heavy that the hedge adds error raise `ConvergenceError`.
 
     Parameters
     ----------
@@ -187,6 +196,7 @@ def backward_price(
     )
     later = prices_at(horizon)
     outcomes, exercised, fits = _paid(payoff, later), np.zeros(n_paths, bool), {}
+    unhedged, largest_share = outcomes.std(), (later.max(axis=0) / later.sum(axis=0)).max()
     for step, next_step in zip(steps[-2::-1], steps[:0:-1], strict=True):
         prices = prices_at(step)
         gains = later * np.exp(-carry * (next_step - step)) - prices  # of mean zero
@@ -204,6 +214,13 @@ def backward_price(
 
     delta = np.linalg.lstsq(gains / spot, outcomes - outcomes.mean(), rcond=1e-10)[0] / spot
     outcomes = outcomes - gains @ delta
+    if largest_share > _LARGEST_SHARE and outcomes.std() > 2 * unhedged > 0:
+        raise ConvergenceError(
+            "The hedge",
+            outcomes.std() / np.sqrt(n_paths),
+            f"One path carries {largest_share:.0%} of an asset's mean price; "
+            "use a shorter horizon, or a model with lighter tails.",
+        )
     price, error = float(outcomes.mean()), float(outcomes.std(ddof=1) / np.sqrt(n_paths))
     if 0 in early and (now := float(_paid(payoff, spot[None])[0])) > max(price, 0):
         bumps = np.diag(1e-6 * spot)

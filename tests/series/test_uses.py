@@ -2,6 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from kfin import ConvergenceError
 from kfin.series import LogReturns, PathModel, Quote, backward_price, benchmark_strategy, calibrate
 from kfin.series.references import binomial_put, black_scholes_put, lognormal_paths
 
@@ -187,3 +188,10 @@ def test_a_bermudan_call_on_the_best_of_two_matches_a_lattice():
     for _ in range(9):
         values = np.maximum(paid, np.exp(-0.05 / 3) * moves @ values @ moves.T)
     assert result.price == pytest.approx(values[200, 200], rel=0.01)
+
+
+def test_paths_whose_mean_rests_on_one_of_them_get_no_price():
+    moves = 0.15 * np.random.default_rng(0).standard_t(2, (5000, 12, 3))
+    paths = 100 * np.exp(np.pad(moves, [(0, 0), (1, 0), (0, 0)]).cumsum(axis=1))
+    with pytest.raises(ConvergenceError, match="One path carries"):
+        backward_price(paths, lambda x: np.maximum(100 - x.mean(axis=1), 0))
