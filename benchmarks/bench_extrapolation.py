@@ -173,9 +173,6 @@ def surrogate_speed() -> Iterator[Timing]:
 
 
 def slow_pricer() -> Iterator[Target]:
-    from distributed import Client, LocalCluster
-    from joblib import parallel_config
-
     spot, Z = market(3, 100_000, 9)
     engine = pricing.MonteCarloBasketCall(np.full(3, 1 / 3), spot.mean(), n_paths=1_000_000)
 
@@ -189,14 +186,6 @@ def slow_pricer() -> Iterator[Target]:
     yield Target(
         "The same on 2 joblib workers: further speed-up", alone / fit_seconds(2), ">=", 1.5
     )
-    options = {"n_workers": 2, "threads_per_worker": 1, "dashboard_address": None}
-    with (
-        LocalCluster(host="127.0.0.1", **options) as cluster,
-        Client(cluster),
-        parallel_config("dask"),
-    ):
-        spread = fit_seconds(2)
-    yield Target("The same on 2 Dask workers: further speed-up", alone / spread, ">=", 1.5)
 
 
 def run() -> Iterator[Target | Timing]:

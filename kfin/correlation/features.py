@@ -10,12 +10,13 @@ from scipy.special import entr
 
 from kfin.checks import Array
 from kfin.correlation.matrices import as_correlations, upper_entries
-from kfin.parallel import progress
+from kfin.parallel import one_blas_thread, progress
 
 MIN_SIZE = 4
 _BATCH_VALUES = 500_000
 
 
+@one_blas_thread
 def summary_features(matrices: Any) -> pd.DataFrame:
     """Twenty-one features of each (d, d) matrix, one row per matrix.
 

@@ -9,6 +9,7 @@ import numpy as np
 from sklearn.covariance import ledoit_wolf_shrinkage
 
 from kfin.checks import Array, as_finite
+from kfin.parallel import one_blas_thread
 from kfin.portfolio.indicators import SPANS, capm_returns, market_indicators
 from kfin.portfolio.optimize import mean_variance
 from kfin.portfolio.walk_forward import Past, Strategy
@@ -87,6 +88,7 @@ class LongShort:
     risk_appetite: float = 0.05
     max_gross: float | None = 2.0
 
+    @one_blas_thread
     def forecast(self, past: Past) -> tuple[Array, Array]:
         """The (D,) mean and (D, D) covariance of the traded day's returns over the index."""
         returns = past.returns.to_numpy()

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from kfin.checks import Array
+from kfin.parallel import one_blas_thread
 from kfin.pricing.design import Shape
 from kfin.rkhs.regression import KernelRegressor
 from kfin.storage import storable
@@ -85,6 +86,7 @@ class Region:
         low, high = reach.min(axis=0) - slack, reach.max(axis=0) + slack
         return cls(shape, radius, axes, low, high, misses)
 
+    @one_blas_thread
     def holds(self, points: Array) -> np.ndarray:
         """(N,) booleans."""
         inside, size = np.empty(len(points), dtype=bool), 1 + _BATCH_VALUES // len(self.low)

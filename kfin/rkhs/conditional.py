@@ -18,6 +18,7 @@ from kfin.checks import (
     check_result_size,
     column_labels,
 )
+from kfin.parallel import one_blas_thread
 from kfin.results import labelled
 from kfin.rkhs.conditional_law import LocalLaw, fit_law
 from kfin.rkhs.conditional_mean import Conditions
@@ -115,6 +116,7 @@ class ConditionalGenerator:
         self.latent = check_choice(latent, "latent", LATENTS)
         self.rng = rng
 
+    @one_blas_thread
     def fit(self, X: Any, Y: Any) -> Self:
         """Learn from conditions `X`, (N, Dx) or (N,), and outputs `Y`, (N, Dy) or (N,)."""
         X, Y = _as_columns(X, "X"), _as_columns(Y, "Y")

@@ -1,6 +1,7 @@
 """A continuous law from a sample: latent points, a permutation, and a kernel map between them."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Any, Self
 
 import numpy as np
@@ -19,6 +20,7 @@ from kfin.checks import (
     check_result_size,
     column_labels,
 )
+from kfin.parallel import one_blas_thread
 from kfin.rkhs.kernel_map import KernelMap, energy_matrix, principal_axes, standardise
 from kfin.rkhs.kernels import KERNELS
 from kfin.rkhs.permutations import (
@@ -37,6 +39,7 @@ _MAPPED_ROWS = 1_000  # the restoring steps use every row
 _MAPPED_COMPONENTS = 8  # in more dimensions no latent point has a neighbour to interpolate with
 _CENTRES = 128
 _PILOT_DRAWS = 2**14
+_THREADED_COLUMNS = 200  # from here on, BLAS threads pay
 
 
 def normal_points(count: int, dimension: int, rng: np.random.Generator) -> Array:
@@ -115,7 +118,8 @@ class KernelGenerator:
         if self.method == "literal" or not self.scale_.any():
             self._fit_literal(standard if self.scale_.any() else standard[:2], rng)
         else:
-            self._fit_restored(standard, rng)
+            with one_blas_thread if width < _THREADED_COLUMNS else nullcontext():
+                self._fit_restored(standard, rng)
         return self
 
     def _pair(self, points: Array, dimension: int, rng: np.random.Generator) -> Array:

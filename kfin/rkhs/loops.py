@@ -14,6 +14,7 @@ import numpy as np
 from numba.extending import intrinsic
 
 from kfin.checks import Array
+from kfin.parallel import one_blas_thread
 
 KERNELS = ("gaussian", "matern", "inverse_multiquadric", "exponential")
 GAUSSIAN, MATERN, INVERSE_MULTIQUADRIC, EXPONENTIAL = range(4)
@@ -269,5 +270,5 @@ def over_row_blocks(work: Callable[[slice], None], rows: int, cost: int, block: 
         for piece in pieces:
             work(piece)
     else:
-        with ThreadPoolExecutor(threads) as pool:
+        with one_blas_thread, ThreadPoolExecutor(threads) as pool:
             list(pool.map(work, pieces))

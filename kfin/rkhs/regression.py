@@ -18,7 +18,7 @@ from kfin.checks import (
     check_result_size,
     column_labels,
 )
-from kfin.parallel import one_blas_thread, progress
+from kfin.parallel import progress
 from kfin.results import labelled
 from kfin.rkhs import loops
 from kfin.rkhs.expansion import Expansion, Inputs
@@ -230,8 +230,7 @@ class KernelRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
 
         cost = sum(len(e.centres) * len(e.metric.blocks) for e in self.expansions_)
         block = int(np.clip(_BLOCK_VALUES // out[0].size, 1, 4096))
-        with one_blas_thread:  # the blocks have threads of their own
-            loops.over_row_blocks(work, count, cost, block)
+        loops.over_row_blocks(work, count, cost, block)
         return out
 
     def _shaped(self, Z: Any, values: Array) -> Any:
