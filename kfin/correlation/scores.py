@@ -127,7 +127,7 @@ class Scorer:
                 "near_singular": (smallest < 1e-5).mean(),
             }
             if nearest is not None:
-                usual = np.median(self._real_nearest[rows])
+                usual = float(np.median(self._real_nearest[rows]))
                 usual = usual if usual > 1e-5 else np.nan  # rounding: they are copies themselves
                 table[group]["novelty"] = np.median(nearest[rows]) / usual
         return pd.DataFrame.from_dict(table, orient="index")

@@ -130,9 +130,10 @@ def _far_apart(scores: Array, count: int) -> Array:
     """Outlying rows, each the farthest from the centre and from those before it."""
     norms = np.einsum("nd,nd->n", scores, scores)
     outer = np.argsort(-norms, kind="stable")[: max(count, min(len(scores) // 10, _POOL))]
-    scores, gaps, chosen = scores[outer], norms[outer], []
+    scores, gaps = scores[outer], norms[outer]
+    chosen: list[int] = []
     while len(chosen) < count and gaps.max() > 0:
-        chosen.append(gaps.argmax())
+        chosen.append(int(gaps.argmax()))
         gaps = np.minimum(gaps, ((scores - scores[chosen[-1]]) ** 2).sum(axis=1))
     return scores[chosen]
 
