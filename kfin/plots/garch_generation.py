@@ -77,7 +77,7 @@ def strategy_histograms(benchmark: StrategyBenchmark) -> Any:
         panel.set(title=measure[0].upper() + measure[1:], ylabel="histories")
     axes[0].set_xlabel("annualised")
     axes[1].set_xlabel("fall from the peak")
-    axes[1].xaxis.set_major_formatter(PercentFormatter(1))
+    axes[1].xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
     axes[1].legend()
     return axes
 
@@ -139,7 +139,7 @@ def breaches(backtest: VarBacktest) -> Any:
     axes[0].plot(returns[breached[shown]], "o", color=RED, markersize=3, label="breach")
     title = f"One-day {100 * backtest.var_level:g}% value at risk, out of sample"
     axes[0].set(title=title, ylabel="portfolio return")
-    axes[0].yaxis.set_major_formatter(PercentFormatter(1))
+    axes[0].yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
     axes[0].legend(loc="lower left")
 
     rate, days = 1 - backtest.var_level, np.arange(1, len(returns) + 1)
@@ -150,5 +150,5 @@ def breaches(backtest: VarBacktest) -> Any:
         width = 2.2 if str(method).startswith("kernel") else 1.1
         axes[1].plot(counts, linewidth=width, label=f"{method} ({counts.iloc[-1] / days[-1]:.2%})")
     axes[1].set(title="Breaches so far", ylabel="days")
-    axes[1].legend(loc="upper left")
+    axes[1].legend(loc="upper center", bbox_to_anchor=(0.5, -0.1), ncols=2)
     return axes

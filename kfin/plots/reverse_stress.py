@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from kfin.checks import Array
-from kfin.plots.style import BLACK, GREY, PALETTE, RED, literal, panels, styled
+from kfin.plots.style import BLACK, PALETTE, RED, literal, panels, styled
 from kfin.pricing.stress_result import StressResult
 
 _SHOWN_COLUMNS = 10
@@ -120,7 +120,7 @@ def loss_map(
         distances = np.sqrt(np.einsum("...i,ij,...j->...", moves, precision, moves))
         rings = panel.contour(*lines, distances, [1, 2, 3], colors=BLACK, linestyles=":", alpha=0.6)
         panel.clabel(rings, fmt="%dσ")
-        panel.plot(*shown(scenarios[:500]), ".", color=GREY, markersize=2, label="scenarios")
+        panel.plot(*shown(scenarios[:500]), ".", color="0.25", markersize=2, label="scenarios")
         if drawn is not None:
             panel.plot(*shown(drawn), ".", color=RED, markersize=4, label="draws at the loss")
         panel.plot([], [], color=BLACK, label="target loss")

@@ -14,7 +14,7 @@ from kfin.checks import Array, check_choice
 from kfin.rkhs import loops
 from kfin.rkhs.loops import KERNELS
 
-_WIDE = 48  # with more columns than this, matrix products beat the fused loops
+WIDE = 48  # with more columns than this, matrix products beat the fused loops
 _BLOCK_VALUES = 2**20
 
 
@@ -30,7 +30,7 @@ def squared_distances(X: Array, Y: Array) -> Array:
     """|x - y|² for all pairs: (N, M) from (N, D) and (M, D)."""
     if X.shape[1] != Y.shape[1]:
         raise ValueError(f"X has {X.shape[1]} columns and Y has {Y.shape[1]}; make them agree.")
-    if X.shape[1] <= _WIDE:
+    if X.shape[1] <= WIDE:
         squared = np.empty((len(X), len(Y)))
         loops.squared_distances(_rows(X), _rows(Y.T), squared)
         return squared
@@ -74,7 +74,7 @@ def expand(kernel: str, Z: Array, centres: Array, coefficients: Array) -> Array:
         )
     out = np.zeros((len(Z), outputs))
     block = max(_BLOCK_VALUES // count, 16)
-    if width + outputs > _WIDE:
+    if width + outputs > WIDE:
         for start in range(0, len(Z), block):
             rows = slice(start, start + block)
             out[rows] = gram(kernel, Z[rows], centres) @ coefficients

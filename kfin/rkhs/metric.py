@@ -15,7 +15,7 @@ import numpy as np
 
 from kfin.checks import Array
 from kfin.rkhs import loops
-from kfin.rkhs.kernels import KERNELS, gram
+from kfin.rkhs.kernels import KERNELS, WIDE, gram
 from kfin.storage import storable
 
 
@@ -90,7 +90,8 @@ class Metric:
         """k(X, Y)."""
         total = np.zeros((len(X), len(Y)))
         for block in self.blocks:
-            (left, left_heights), (right, right_heights) = block.lift(X), block.lift(Y)
+            left, left_heights = block.lift(X)
+            right, right_heights = (left, left_heights) if Y is X else block.lift(Y)
             part = gram(self.kernel, left, right)
             part *= left_heights[:, None]
             part *= right_heights
@@ -99,6 +100,8 @@ class Metric:
 
     def gram_triangle(self, X: Array) -> Array:
         """The lower triangle of k(X, X), with zeros above."""
+        if max(len(block.transform) for block in self.blocks) > WIDE:
+            return np.tril(self.gram(X, X))
         total = np.zeros((len(X), len(X)))
         for block in self.blocks:
             places, heights = block.lift(X)

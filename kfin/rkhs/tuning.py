@@ -17,6 +17,7 @@ BEND = 0.5
 LEAST_RIDGE = 1e-14
 _SEARCH_KERNEL = "inverse_multiquadric"  # between the Gaussian and the Matérn in smoothness
 _SOLVED = 5e-5  # an error, in standard deviations, at which a second structure is not worth trying
+_SMOOTHED = 1e-3  # standard deviations by which a ridge visibly moves the fit off the data
 _WIDEST_ADDITIVE = 50  # inputs: an additive kernel costs a whole radial one for each
 
 
@@ -78,10 +79,28 @@ class Search:
             candidate = self._walk(candidate, 1.0, 30.0)
         if free_scale:
             candidate = self._walk(candidate, 1.35, 1.0)
-        if free_ridge and candidate.ridge > LEAST_RIDGE:  # on a tie, reproduce the data
-            exact = self.solve(candidate.metric, LEAST_RIDGE)
-            candidate = exact if error(exact) < 1.02 * error(candidate) else candidate
+        if free_ridge and candidate.ridge > LEAST_RIDGE:
+            candidate = self._reproduce_if_exact(candidate)
         return candidate
+
+    def _reproduce_if_exact(self, best: System) -> System:
+        """Give up some accuracy to pass through data that shows no noise.
+
+        A smooth kernel takes a kink for noise. The exponential one can follow kinks, so only
+        noise makes it gain from a ridge.
+        """
+        options, allowance = [self.solve(best.metric, LEAST_RIDGE)], 1.02
+        if np.abs(best.ridge * best.coefficients).max() > _SMOOTHED:
+            rough = self.solve(replace(best.metric, kernel="exponential"), LEAST_RIDGE)
+            smoothed = self.solve(rough.metric, float(np.median(rough.solution.variances)))
+            if error(smoothed) < 1.05 * error(rough):
+                return best
+            allowance = 1.5
+            if self.settings.kernel is None and self.settings.length_scale is None:
+                matern = self.solve(replace(best.metric, kernel="matern"), LEAST_RIDGE)
+                options += [rough, self._walk(matern, 1.5, 1.0)]
+        exact = min(options, key=error)
+        return exact if error(exact) < allowance * error(best) else best
 
     def solve(self, metric: Metric, ridge: float) -> System:
         ridge = ridge if self.settings.ridge is None else self.settings.ridge
@@ -120,7 +139,7 @@ class Search:
             for ridge in ([1e-6, 3e-2] if settings.ridge is None else [settings.ridge])
         ]
         best = min(grid, key=lambda candidate: candidate.deviance())
-        if settings.length_scale is None and (settings.isotropic or len(X) < 3 * X.shape[1] + 10):
+        if settings.length_scale is None and settings.isotropic:
             best = self._climb(best, 8, shape=False)
         return best
 

@@ -81,6 +81,18 @@ def test_exact_data_is_reproduced_and_noise_is_smoothed(seed):
     assert 0.8 < rmse((values - smooth(Z) - noise[200:]) / deviations, 0) < 1.25
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_a_kink_is_not_taken_for_noise(seed):
+    X = points(300, 3, seed)
+    payoff = np.maximum(X.max(axis=1), 0)
+    assert_allclose(KernelRegressor().fit(X, payoff).predict(X), payoff, atol=1e-5)
+
+
+def test_many_columns():
+    X, Z = points(150, 60), points(100, 60, 1)
+    assert rmse(KernelRegressor().fit(X, X[:, 0] + 0.1 * X[:, 1] ** 2).predict(Z), Z[:, 0]) < 0.3
+
+
 @pytest.mark.parametrize(
     "truth",
     [
