@@ -53,6 +53,7 @@ def price_files(scratch: Path, days: int, assets: int) -> Iterator[Timing]:
     for form, (name, peer) in cases.items():
         path = scratch / name
         peers = {"pandas, told the layout": partial(peer, path)}
+        read_prices(path)  # the warm-up
         yield timing("read_prices", f"{form}, {size}", partial(read_prices, path), peers)
 
     listing_days = np.random.default_rng(1).integers(-3 * days, days, assets)
@@ -76,4 +77,5 @@ def run() -> Iterator[Target | Timing]:
             values = np.random.default_rng(0).normal(100, 10, (rows, 5)).round(6)
             pd.DataFrame(values, columns=["a", "b", "c", "time", "price"]).to_csv(path, index=False)
             peers = {"pandas.read_csv": partial(pd.read_csv, path)}
+            read_table(path)  # the warm-up
             yield timing("read_table", f"{rows:,} scenarios × 5", partial(read_table, path), peers)

@@ -73,6 +73,7 @@ def read_table(
         row, column = holes[0]
         raise body.error(f"{names[column]!r} has no value. Fill the cell or remove the line.", row)
     table = pd.DataFrame(values if used.all() else values[used], columns=names, copy=False)
-    counts_rows = (table.iloc[:, 0] - table.index).unique().tolist() in ([0], [1])
+    offsets = table.iloc[:, 0] - table.index
+    counts_rows = role(names[0]) == "index" and offsets.unique().tolist() in ([0], [1])
     numbering = re.fullmatch(r"(?:scenario|path)?[ _]?(?:id|no\.?|#)?", names[0], re.IGNORECASE)
-    return table.iloc[:, 1:] if numbering or (counts_rows and role(names[0]) == "index") else table
+    return table.iloc[:, 1:] if numbering or counts_rows else table
