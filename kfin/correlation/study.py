@@ -13,7 +13,7 @@ from kfin.checks import Array, Seed, check_count
 from kfin.correlation.corpus import REGIMES, as_regimes
 from kfin.correlation.matrices import as_correlations, cholesky, to_correlation
 from kfin.correlation.ordering import leaf_order
-from kfin.parallel import map_jobs
+from kfin.parallel import map_jobs, one_blas_thread
 from kfin.results import ShownAsTable
 
 LONG_ONLY = ("hierarchical risk parity", "inverse variance", "equal weight")
@@ -127,6 +127,7 @@ def hierarchical_risk_parity(covariance: Array, order: NDArray[np.int64]) -> Arr
     return weights
 
 
+@one_blas_thread
 def _trials(job: tuple[Array, int], window: int) -> Array:
     matrices, rng = job[0], np.random.default_rng(job[1])
     ones, results = np.ones(matrices.shape[-1]), []

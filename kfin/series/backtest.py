@@ -9,7 +9,7 @@ import pandas as pd
 from numpy.lib.stride_tricks import sliding_window_view
 
 from kfin.checks import Array, Seed, check_count, check_number
-from kfin.parallel import map_jobs
+from kfin.parallel import map_jobs, one_blas_thread
 from kfin.results import ShownAsTable
 from kfin.rkhs.generator import normal_points
 from kfin.series import coverage
@@ -175,6 +175,7 @@ def _draws(source: str, noise: Array, rng: np.random.Generator) -> Array:
     return generator.sample(_DRAWS, rng=rng)
 
 
+@one_blas_thread
 def _forecast_span(
     weights: Array,
     template: Garch,

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from kfin.checks import Array, as_finite, as_matrix, column_labels, match_columns
+from kfin.parallel import one_blas_thread
 from kfin.storage import storable
 
 
@@ -88,7 +89,8 @@ class CheckedMap:
     def fit(self, series: Any) -> Self:
         """Estimate the parameters of each column of a (T, D) series."""
         table = self._table(series, f"The series given to {type(self).__name__}", self._min_rows)
-        self._fit(table)
+        with one_blas_thread:  # or the estimates' last digits depend on the number of threads
+            self._fit(table)
         self.assets_, self.n_assets_ = column_labels(series), table.shape[1]
         return self
 
