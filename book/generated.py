@@ -100,7 +100,7 @@ class Generated:
                 header = ["What", "Measured", "Goal", "Met", "Note"]
                 parts.append(table(header, map(_target_row, group["targets"])))
             if group["timings"]:
-                header = ["Call", "Size", "Time", "Peak MB", "Fastest peer", "Its time", "Speed-up"]
+                header = ["Call and size", "Time", "Peak MB", "Speed-up over the fastest peer"]
                 parts.append(table(header, map(_timing_row, group["timings"])))
         return "\n\n".join(parts)
 
@@ -122,12 +122,13 @@ def _target_row(target: dict[str, Any]) -> list[str]:
 
 def _timing_row(timing: dict[str, Any]) -> list[str]:
     seconds, peer_seconds = timing["seconds"], timing["peer_seconds"]
-    own = [markdown_text(timing["call"]), markdown_text(timing["size"]), _duration(seconds)]
-    peer = ["", "", ""]
+    call = f"{markdown_text(timing['call'])}: {markdown_text(timing['size'])}"
+    call = re.sub(r"(?<=[a-z)])(?=[.(][a-z'])", "<wbr>", call)  # long names may wrap
+    peer = ""
     if peer_seconds is not None:
-        speed_up = f"{_three_digits(peer_seconds / seconds)}×"
-        peer = [markdown_text(timing["peer"]), _duration(peer_seconds), speed_up]
-    return [*own, f"{timing['peak_mb']:,.0f}", *peer]
+        speed_up = f"**{_three_digits(peer_seconds / seconds)}×**"
+        peer = f"{speed_up} {markdown_text(timing['peer'])}, {_duration(peer_seconds)}"
+    return [call, _duration(seconds), f"{timing['peak_mb']:,.0f}", peer]
 
 
 def _three_digits(number: float) -> str:
