@@ -11,6 +11,7 @@ from kfin.pricing import (
     import_pricer,
     split_table,
     taylor_prices,
+    total_of,
 )
 
 SPOT = np.array([150.0, 40.0, 270.0])
@@ -166,6 +167,12 @@ def test_taylor_uses_the_exact_derivatives():
         return np.column_stack([points[:, 0] * points[:, 3], points[:, 3] ** 2])
 
     assert_allclose(taylor_prices(quadratic, today, Z, time=-1, full=True), quadratic(Z), rtol=1e-6)
+
+
+def test_total_of_adds_up_the_instruments():
+    Z = scenarios(5)
+    assert_allclose(total_of(Book([BASKET, BASKET]))(Z), 2 * BASKET(Z))
+    assert_allclose(total_of(BASKET)(Z), BASKET(Z))
 
 
 def test_import_pricer_looks_in_the_working_directory(tmp_path, monkeypatch):

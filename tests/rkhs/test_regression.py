@@ -53,6 +53,7 @@ def test_projection_is_least_squares_on_its_centres():
     kernels = np.exp(-cdist(X, model.expansions_[0].centres, "sqeuclidean") / 2)
     design = np.column_stack([kernels, X, np.ones(500)])
     hat = design @ np.linalg.pinv(design)
+    assert model.describe().loc[0, ["kernel", "centres"]].tolist() == ["gaussian", 15]
     assert kernels.shape == (500, 15)
     assert_allclose(model.predict(X), hat @ smooth(X), atol=1e-9)
     left_out = (smooth(X) - hat @ smooth(X)) / (1 - hat.diagonal())
