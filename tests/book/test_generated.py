@@ -80,7 +80,7 @@ def test_benchmarks_show_misses_and_slow_downs(script, tmp_path):
     (tmp_path / "results/benchmarks/a.json").write_text(json.dumps({"hardware": "x", **group}))
     text = script("generated").Generated(tmp_path).benchmarks().replace("\u00a0", " ")
     assert "0 of 1 goals" in text and "| Error | 0.3 | ≤ 0.1 | **no** |" in text
-    assert "| fit | 9 | 2 ms | 1 | SciPy | 500 µs | 0.25× |" in text
+    assert "| fit: 9 | 2 ms | 1 | **0.25×** SciPy, 500 µs |" in text
 
 
 def test_limits_come_from_the_constants(script, tmp_path):
