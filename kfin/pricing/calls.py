@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 
-from kfin.checks import Array
+from kfin.checks import Array, as_finite
 from kfin.parallel import map_jobs
 
 Pricer: TypeAlias = Callable[[Array], Any]
@@ -89,6 +89,17 @@ def import_pricer(name: str) -> Pricer:
     if not callable(pricer := getattr(module, function_name, None)):
         raise ValueError(f"pricer is {name!r}, but {module_name} has no such function.")
     return pricer
+
+
+def table_prices(scenarios: Any, prices: Any) -> Array:
+    """An outside engine's prices as (N,) or (N, P), checked to pair with the N scenarios."""
+    both = isinstance(scenarios, pd.DataFrame) and isinstance(prices, pd.Series | pd.DataFrame)
+    if both and not prices.index.equals(scenarios.index):
+        raise ValueError("prices and scenarios have different row labels; align them.")
+    values = as_finite(prices, "prices")
+    if values.ndim not in (1, 2) or len(values) != len(scenarios):
+        raise ValueError(f"prices has shape {values.shape}; pass one row per scenario.")
+    return values
 
 
 def split_table(table: pd.DataFrame) -> tuple[pd.DataFrame, pd.Series | pd.DataFrame]:

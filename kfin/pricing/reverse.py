@@ -20,7 +20,7 @@ from kfin.checks import (
     column_labels,
     match_columns,
 )
-from kfin.pricing.calls import Pricer, call_pricer, check_pricer
+from kfin.pricing.calls import Pricer, call_pricer, check_pricer, table_prices
 from kfin.pricing.level_sets import LevelSets, Searches
 from kfin.pricing.scenario_space import ScenarioSpace, length
 from kfin.pricing.stress_result import StressResult
@@ -161,12 +161,7 @@ class ReverseStress:
         return float(np.sqrt(space.extent**2 - space.offset**2))
 
     def _learn_table(self, scenarios: Any, prices: Any) -> None:
-        both = isinstance(scenarios, pd.DataFrame) and isinstance(prices, pd.Series | pd.DataFrame)
-        if both and not prices.index.equals(scenarios.index):
-            raise ValueError("prices and scenarios have different row labels; align them.")
-        values = as_finite(prices, "prices")
-        if values.ndim not in (1, 2) or len(values) != len(self.scenarios_):
-            raise ValueError(f"prices has shape {values.shape}; pass one row per scenario.")
+        values = table_prices(scenarios, prices)
         self.is_scalar_, self.prices_ = values.ndim == 1, values.reshape(len(values), -1)
         self.surrogate_ = KernelSurface(self.scenarios_, self.prices_)
         self.known_prices_ = self.surrogate_.prices(self.space_.scenarios(self.known_))

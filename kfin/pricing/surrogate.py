@@ -9,7 +9,6 @@ import pandas as pd
 from kfin.checks import (
     Array,
     Seed,
-    as_finite,
     as_matrix,
     check_choice,
     check_count,
@@ -18,7 +17,7 @@ from kfin.checks import (
     check_number,
     column_labels,
 )
-from kfin.pricing.calls import Pricer, call_pricer, check_pricer
+from kfin.pricing.calls import Pricer, call_pricer, check_pricer, table_prices
 from kfin.pricing.design import DESIGNS, Shape, choose_checks, choose_design
 from kfin.pricing.greeks import Greeks, bump, find_time
 from kfin.pricing.region import Region
@@ -119,9 +118,7 @@ class Surrogate(ShownAsTable):
             n_calls = len(points) + len(checks)
             points, values, unpriced = self._price_design(self.pricer, points)
         else:
-            values = as_finite(prices, "prices")
-            if values.ndim not in (1, 2) or len(values) != len(X):
-                raise ValueError(f"prices has shape {values.shape}; pass {len(X)} rows.")
+            values = table_prices(scenarios, prices)
             truth, values, n_calls = values[checks], np.delete(values, checks, axis=0), 0
 
         model = KernelRegressor(n_centres=len(points) if prices is None else None)

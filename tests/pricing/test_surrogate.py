@@ -129,6 +129,8 @@ def test_a_table_needs_no_pricer_and_refuses_what_it_cannot_vouch_for():
     assert np.isnan(greeks.theta).all()
     with pytest.raises(ValueError, match="1 of 1 scenarios.*no pricer"):
         surrogate.predict([[*SPOT, 0]])
+    with pytest.raises(ValueError, match="different row labels"):
+        Surrogate(None).fit(factors, prices.sort_values())
 
 
 def test_a_pricer_that_gives_nan_only_in_the_far_tails_is_learned():
