@@ -6,6 +6,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from kfin.checks import Array
+from kfin.rkhs.generator import uniform_points
 from kfin.rkhs.kernels import expand, gram
 from kfin.storage import storable
 
@@ -95,11 +96,9 @@ def choose_design(
     design: str, scenarios: Array, shape: Shape, count: int, rng: np.random.Generator
 ) -> Array:
     """Up to `count` points at which to call the pricer."""
-    from scipy.stats import qmc
-
     tailed = int(shape.tailed.sum())
-    sobol = qmc.Sobol(scenarios.shape[1], rng=rng).random_base2(int(np.ceil(np.log2(count))))
-    normals, shares = ndtri(np.clip(sobol[:count, :tailed], 1e-4, 1 - 1e-4)), sobol[:count, tailed:]
+    sobol = uniform_points(count, scenarios.shape[1], rng)
+    normals, shares = ndtri(np.clip(sobol[:, :tailed], 1e-4, 1 - 1e-4)), sobol[:, tailed:]
     if design == "wide":
         scores = np.geomspace(*_WIDENING, count)[::-1, None] * normals
         if tailed:

@@ -42,9 +42,14 @@ _PILOT_DRAWS = 2**14
 _THREADED_COLUMNS = 200  # from here on, BLAS threads pay
 
 
+def uniform_points(count: int, dimension: int, rng: np.random.Generator) -> Array:
+    """Evenly spread points of the unit cube: the start of a scrambled Sobol sequence."""
+    return qmc.Sobol(dimension, rng=rng).random_base2((count - 1).bit_length())[:count]
+
+
 def normal_points(count: int, dimension: int, rng: np.random.Generator) -> Array:
-    """Evenly spread standard normal points: the start of a scrambled Sobol sequence."""
-    uniform = qmc.Sobol(dimension, rng=rng).random_base2((count - 1).bit_length())[:count]
+    """Evenly spread standard normal points."""
+    uniform = uniform_points(count, dimension, rng)
     return ndtri(uniform + 2.0**-31)  # Sobol points are multiples of 2**-30, zero included
 
 

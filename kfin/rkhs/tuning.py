@@ -216,7 +216,9 @@ class Search:
                 return self.solve(metric, ridge)
             return self._walk(self.solve(metric.scaled(factor), ridge), 1.5, 1.0)
 
-        found = [candidate, self.solve(candidate.metric, ridge)]
+        found = [candidate]
+        if ridge != candidate.ridge:
+            found.append(self.solve(candidate.metric, ridge))
         found += [swapped("gaussian", 2.0), swapped("matern", 0.7)]
         if error(found[-1]) < 1.1 * min(map(error, found)):
             found.append(swapped("exponential", 0.3))

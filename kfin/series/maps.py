@@ -5,7 +5,7 @@ from typing import Any, Protocol, Self
 import numpy as np
 import pandas as pd
 
-from kfin.checks import Array, as_finite, as_matrix, column_labels, match_columns
+from kfin.checks import Array, as_finite, as_matrix, check_fitted, column_labels, match_columns
 from kfin.parallel import one_blas_thread
 from kfin.storage import storable
 
@@ -122,9 +122,9 @@ class CheckedMap:
         return self._inverse(paths, np.array(known, order="C")).reshape(draws.shape)
 
     def _matched(self, values: Any, name: str) -> Any:
+        if self._min_rows:
+            check_fitted(self, "n_assets_")
         if not hasattr(self, "n_assets_"):
-            if self._min_rows:
-                raise ValueError(f"This {type(self).__name__} is not fitted; call fit first.")
             return values
         if isinstance(values, pd.DataFrame):
             values = match_columns(values, self.assets_, name)
