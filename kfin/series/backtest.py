@@ -9,6 +9,7 @@ import pandas as pd
 from numpy.lib.stride_tricks import sliding_window_view
 
 from kfin.checks import Array, Seed, check_count, check_number
+from kfin.finance.tail import expected_shortfall, value_at_risk
 from kfin.parallel import map_jobs, one_blas_thread
 from kfin.results import ShownAsTable
 from kfin.rkhs.generator import normal_points
@@ -18,7 +19,6 @@ from kfin.series.garch import MIN_RETURNS, Garch
 from kfin.series.inputs import as_weights
 from kfin.series.maps import SimpleReturns, as_history
 from kfin.series.noise import noise_source
-from kfin.series.risk import expected_shortfall, value_at_risk
 
 REFERENCE = "filtered historical"
 _DRAWS = 2**14

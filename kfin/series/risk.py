@@ -1,12 +1,11 @@
-"""Value at risk and expected shortfall of simulated outcomes."""
+"""A portfolio's returns along simulated paths."""
 
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-import pandas as pd
-
-from kfin.checks import Array, as_finite, check_number
+from kfin.checks import Array
+from kfin.finance.tail import expected_shortfall as expected_shortfall
+from kfin.finance.tail import value_at_risk as value_at_risk
 from kfin.series.inputs import as_paths, as_weights
 
 
@@ -29,46 +28,3 @@ def portfolio_returns(
         raise ValueError(f"paths start at {spot.min():g}; returns need positive prices.")
     values = prices @ (fractions / spot)
     return values - values[:, :1]
-
-
-def value_at_risk(pnl: Any, level: float = 0.99) -> Any:
-    """The loss that is exceeded with probability ``1 - level``, in the units of `pnl`.
-
-    Outcomes are rows, and each column gets its own figure. Of N outcomes the k-th worst stands at
-    probability k / (N + 1), which is how often a new outcome falls below it.
-
-    Examples
-    --------
-    >>> float(value_at_risk(-np.arange(1, 200), level=0.99).round(6))
-    198.0
-    """
-    worst, tail, count = _worst_outcomes(pnl, level)
-    rank = min(tail * (count + 1), count) - 1
-    low, share = int(rank), rank - int(rank)
-    return _labelled_loss(pnl, (1 - share) * worst[low] + share * worst[min(low + 1, count - 1)])
-
-
-def expected_shortfall(pnl: Any, level: float = 0.975) -> Any:
-    """The mean loss over the worst ``1 - level`` of the rows of `pnl`, in its units."""
-    worst, tail, count = _worst_outcomes(pnl, level)
-    shares = np.clip(tail * count - np.arange(len(worst)), 0, 1)
-    return _labelled_loss(pnl, np.tensordot(shares, worst, 1) / shares.sum())
-
-
-def _worst_outcomes(pnl: Any, level: float) -> tuple[Array, float, int]:
-    """The tail of each column in ascending order, its probability, and the number of rows."""
-    tail = 1 - check_number(level, "level", 0.5, 1, strict=True)
-    outcomes = np.atleast_1d(as_finite(np.transpose(pnl), "pnl"))  # rows are contiguous to sort
-    count = outcomes.shape[-1]
-    if tail * (count + 1) < 1 - 1e-9:
-        raise ValueError(
-            f"pnl has {count} outcomes, too few to see a level of {level:g}; "
-            f"pass at least {1 / tail:.0f}."
-        )
-    kept = min(int(tail * count) + 3, count)
-    return np.sort(np.partition(outcomes, kept - 1)[..., :kept]).T, tail, count
-
-
-def _labelled_loss(pnl: Any, outcome: Any) -> Any:
-    loss = 0.0 - outcome
-    return pd.Series(loss, pnl.columns) if isinstance(pnl, pd.DataFrame) else loss

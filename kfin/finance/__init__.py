@@ -1,0 +1,1 @@
+"""Finance on plain arrays, for what two applications need."""
