@@ -13,8 +13,8 @@ import kfin
 from benchmarks.harness import Target, Timing, timing
 from kfin.checks import Array
 from kfin.rkhs.encoder import KernelEncoder
+from kfin.rkhs.generation.scores import fidelity
 from kfin.rkhs.kernel_map import energy_matrix
-from kfin.rkhs.law_scores import fidelity
 from kfin.rkhs.permutations import energy_permutation, transport_permutation
 
 SEEDS = range(5)

@@ -22,7 +22,7 @@ from kfin.correlation.market_training import CODE_SIZE, Targets, train_market
 from kfin.correlation.matrices import as_correlations, diagonals, to_correlation, upper_entries
 from kfin.correlation.regime_draws import draw_regimes, training_regimes
 from kfin.parallel import progress
-from kfin.rkhs.generator import KernelGenerator
+from kfin.rkhs.generation.generator import KernelGenerator
 from kfin.storage import load, storable
 
 MAX_GENERATED_ASSETS = 10_000  # assets in one matrix from a CorrelationGenerator

@@ -6,8 +6,8 @@ import numpy as np
 from scipy.special import ndtri
 
 from kfin.checks import Array
-from kfin.rkhs.generator import uniform_points
 from kfin.rkhs.kernels import expand, gram
+from kfin.rkhs.points import uniform_points
 from kfin.storage import storable
 
 DESIGNS = ("wide", "random", "clustering", "discrepancy")

@@ -27,7 +27,7 @@ from kfin.pricing.stress_result import StressResult
 from kfin.pricing.stress_search import StressSearch
 from kfin.pricing.surfaces import KernelSurface, PricerSurface
 from kfin.results import labelled
-from kfin.rkhs.generator import normal_points
+from kfin.rkhs.points import normal_points
 from kfin.storage import storable
 
 MAX_STRESS_COLUMNS = 5_000  # risk factors in a reverse stress test

@@ -7,7 +7,8 @@ import numpy as np
 from scipy.optimize import brentq, nnls
 
 from kfin.checks import Array, check_number
-from kfin.rkhs.kernel_map import principal_axes, standardise
+from kfin.rkhs.kernel_map import standardise
+from kfin.rkhs.scaling import principal_axes
 from kfin.storage import storable
 
 _SLACK = 1e-9  # in standard deviations

@@ -22,9 +22,9 @@ from kfin.parallel import one_blas_thread
 from kfin.results import labelled
 from kfin.rkhs.conditional_law import LocalLaw, fit_law
 from kfin.rkhs.conditional_mean import Conditions
-from kfin.rkhs.generator import normal_points
 from kfin.rkhs.kernel_map import KernelMap, standardise
 from kfin.rkhs.permutations import transport_permutation
+from kfin.rkhs.points import normal_points
 from kfin.storage import storable
 
 METHODS = ("residual", "triangular", "paper", "nadaraya_watson")

@@ -11,6 +11,7 @@
 import numpy as np
 
 from kfin.checks import Array, check_choice
+from kfin.compiled import over_row_blocks
 from kfin.rkhs import loops
 from kfin.rkhs.loops import KERNELS
 
@@ -85,5 +86,5 @@ def expand(kernel: str, Z: Array, centres: Array, coefficients: Array) -> Array:
     def work(rows: slice) -> None:
         loops.derivatives(number, 0, _rows(Z[rows]), *layout, out[rows].reshape(-1, outputs, 1))
 
-    loops.over_row_blocks(work, len(Z), count, block)
+    over_row_blocks(work, len(Z), count, block)
     return out

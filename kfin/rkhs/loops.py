@@ -5,8 +5,6 @@ cache notices edits only to the file that holds the cached function.
 """
 
 import math
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numba
@@ -14,19 +12,17 @@ import numpy as np
 from numba.extending import intrinsic
 
 from kfin.checks import Array
-from kfin.parallel import one_blas_thread
+from kfin.compiled import compiled
 
 KERNELS = ("gaussian", "matern", "inverse_multiquadric", "exponential")
 GAUSSIAN, MATERN, INVERSE_MULTIQUADRIC, EXPONENTIAL = range(4)
 
-_OPTIONS: dict[str, Any] = {"cache": True, "nogil": True, "error_model": "numpy"}
-_ordered = numba.njit(fastmath={"contract"}, **_OPTIONS)
-_reordered = numba.njit(fastmath={"contract", "reassoc", "nsz"}, **_OPTIONS)  # sums vectorise
+_ordered = compiled(fastmath={"contract"})
+_reordered = compiled(fastmath={"contract", "reassoc", "nsz"})  # sums vectorise
 _inlined = numba.njit(inline="always", error_model="numpy")
 
 _EXP_SERIES = tuple(1 / math.factorial(power) for power in range(13, -1, -1))
 _ROUNDER = 1.5 * 2.0**52  # adding it leaves the nearest integer in the lowest bits
-_THREADED_PAIRS = 1_000_000  # below this many kernel values, starting threads costs more
 
 
 @intrinsic
@@ -257,18 +253,3 @@ def gram_pullback(kernel: int, places: Array, heights: Array, loads: Array) -> t
             for j in range(i):
                 pulled[j] -= 4.0 * height * once[j]
     return by_place, by_height
-
-
-def over_row_blocks(work: Callable[[slice], None], rows: int, cost: int, block: int) -> None:
-    """Call `work` on slices of at most `block` rows, on threads if rows × `cost` pays for them.
-
-    Plain threads, unlike numba's own, may be started from several threads and survive a fork.
-    """
-    pieces = [slice(start, start + block) for start in range(0, rows, block)]
-    threads = min(numba.config.NUMBA_NUM_THREADS, len(pieces))  # type: ignore[attr-defined]
-    if threads < 2 or rows * cost < _THREADED_PAIRS:
-        for piece in pieces:
-            work(piece)
-    else:
-        with one_blas_thread, ThreadPoolExecutor(threads) as pool:
-            list(pool.map(work, pieces))

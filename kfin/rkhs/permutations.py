@@ -2,15 +2,16 @@
 
 from typing import Any
 
-import numba
 import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 
 from kfin.checks import Array, ConvergenceError, Seed, as_matrix, check_choice, check_limit
-from kfin.rkhs.kernel_map import principal_axes, typical_distance
+from kfin.compiled import compiled
+from kfin.rkhs.kernel_map import typical_distance
 from kfin.rkhs.kernels import KERNELS, gram
+from kfin.rkhs.scaling import principal_axes
 
 Permutation = NDArray[np.intp]
 
@@ -138,7 +139,7 @@ def energy_permutation(
     return best
 
 
-@numba.njit(cache=True, fastmath=True)
+@compiled(fastmath=True)
 def _swap_while_it_gains(energy: Array, values: Array, order: Permutation) -> None:
     """Descend in place. `values` is (D, N), so that the inner loops run over points.
 

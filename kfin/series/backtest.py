@@ -12,7 +12,7 @@ from kfin.checks import Array, Seed, check_count, check_number
 from kfin.finance.tail import expected_shortfall, value_at_risk
 from kfin.parallel import map_jobs, one_blas_thread
 from kfin.results import ShownAsTable
-from kfin.rkhs.generator import normal_points
+from kfin.rkhs.points import normal_points
 from kfin.series import coverage
 from kfin.series.common_volatility import CommonVolatility
 from kfin.series.garch import MIN_RETURNS, Garch

@@ -74,7 +74,7 @@ NOISE_SOURCES = ("kernel", *_CLASSICAL)
 def noise_source(name: str, rng: np.random.Generator) -> Any:
     """An unfitted source, by name."""
     if check_choice(name, "noise", NOISE_SOURCES) == "kernel":
-        from kfin.rkhs.generator import KernelGenerator
+        from kfin.rkhs.generation.generator import KernelGenerator
 
         return KernelGenerator(rng=rng)
     return _CLASSICAL[name]()

@@ -17,8 +17,8 @@ from kfin.checks import (
     check_fitted,
     check_result_size,
 )
+from kfin.compiled import over_row_blocks
 from kfin.parallel import progress
-from kfin.rkhs.loops import over_row_blocks
 from kfin.series.maps import Map, as_history, check_varies
 from kfin.series.noise import NOISE_SOURCES, noise_source
 from kfin.storage import storable

@@ -4,7 +4,7 @@ import pytest
 from scipy.spatial.distance import cdist
 from scipy.stats import kurtosis
 
-from kfin.rkhs.generator import KernelGenerator
+from kfin.rkhs.generation.generator import KernelGenerator
 
 
 def market(rows, columns, seed=0):

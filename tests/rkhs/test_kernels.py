@@ -5,9 +5,9 @@ from scipy.spatial.distance import cdist
 from sklearn.gaussian_process.kernels import RBF, Matern, RationalQuadratic
 
 from kfin.rkhs.kernels import KERNELS, expand, gram, gram_gradient, profile
-from kfin.rkhs.likelihood import slopes
-from kfin.rkhs.metric import Block, Metric
-from kfin.rkhs.solvers import Samples, System
+from kfin.rkhs.regression.likelihood import slopes
+from kfin.rkhs.regression.metric import Block, Metric
+from kfin.rkhs.regression.solvers import Samples, System
 
 ORACLES = {
     "gaussian": RBF(),

@@ -18,13 +18,13 @@ from kfin.checks import (
     check_result_size,
     column_labels,
 )
+from kfin.compiled import over_row_blocks
 from kfin.parallel import progress
 from kfin.results import labelled
-from kfin.rkhs import loops
-from kfin.rkhs.expansion import Expansion, Inputs
 from kfin.rkhs.kernels import KERNELS
-from kfin.rkhs.solvers import Samples, project
-from kfin.rkhs.tuning import LEAST_RIDGE, Search, Settings
+from kfin.rkhs.regression.expansion import Expansion, Inputs
+from kfin.rkhs.regression.solvers import Samples, project
+from kfin.rkhs.regression.tuning import LEAST_RIDGE, Search, Settings
 from kfin.storage import storable
 
 MAX_SAMPLES = 5_000_000  # rows that a kernel regression is fitted to
@@ -230,7 +230,7 @@ class KernelRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
 
         cost = sum(len(e.centres) * len(e.metric.blocks) for e in self.expansions_)
         block = int(np.clip(_BLOCK_VALUES // out[0].size, 1, 4096))
-        loops.over_row_blocks(work, count, cost, block)
+        over_row_blocks(work, count, cost, block)
         return out
 
     def _shaped(self, Z: Any, values: Array) -> Any:

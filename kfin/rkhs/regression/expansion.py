@@ -7,8 +7,8 @@ import numpy as np
 from kfin.checks import Array
 from kfin.rkhs import loops
 from kfin.rkhs.kernel_map import standardise
-from kfin.rkhs.metric import Metric
-from kfin.rkhs.solvers import Samples, Solution, System
+from kfin.rkhs.regression.metric import Metric
+from kfin.rkhs.regression.solvers import Samples, Solution, System
 from kfin.storage import storable
 
 _BLOCK_VALUES = 2**20

@@ -6,8 +6,6 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from scipy.special import ndtri
-from scipy.stats import qmc
 
 from kfin.checks import (
     Array,
@@ -21,7 +19,8 @@ from kfin.checks import (
     column_labels,
 )
 from kfin.parallel import one_blas_thread
-from kfin.rkhs.kernel_map import KernelMap, energy_matrix, principal_axes, standardise
+from kfin.rkhs.generation.restoration import Component, Marginals, Moments, Radius
+from kfin.rkhs.kernel_map import KernelMap, energy_matrix, standardise
 from kfin.rkhs.kernels import KERNELS
 from kfin.rkhs.permutations import (
     COSTS,
@@ -30,7 +29,8 @@ from kfin.rkhs.permutations import (
     leading_transport,
     transport_permutation,
 )
-from kfin.rkhs.restoration import Component, Marginals, Moments, Radius
+from kfin.rkhs.points import normal_points
+from kfin.rkhs.scaling import principal_axes
 from kfin.storage import storable
 
 MAX_GENERATOR_COLUMNS = 5_000  # columns of a KernelGenerator's data
@@ -40,17 +40,6 @@ _MAPPED_COMPONENTS = 8  # in more dimensions no latent point has a neighbour to 
 _CENTRES = 128
 _PILOT_DRAWS = 2**14
 _THREADED_COLUMNS = 200  # from here on, BLAS threads pay
-
-
-def uniform_points(count: int, dimension: int, rng: np.random.Generator) -> Array:
-    """Evenly spread points of the unit cube: the start of a scrambled Sobol sequence."""
-    return qmc.Sobol(dimension, rng=rng).random_base2((count - 1).bit_length())[:count]
-
-
-def normal_points(count: int, dimension: int, rng: np.random.Generator) -> Array:
-    """Evenly spread standard normal points."""
-    uniform = uniform_points(count, dimension, rng)
-    return ndtri(uniform + 2.0**-31)  # Sobol points are multiples of 2**-30, zero included
 
 
 @storable()

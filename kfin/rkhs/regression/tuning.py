@@ -9,9 +9,9 @@ import numpy as np
 
 from kfin.checks import Array
 from kfin.parallel import one_blas_thread
-from kfin.rkhs.likelihood import RIDGE_CEILING, RIDGE_FLOOR, climb, slopes
-from kfin.rkhs.metric import Block, Metric, typical_length
-from kfin.rkhs.solvers import Samples, System
+from kfin.rkhs.regression.likelihood import RIDGE_CEILING, RIDGE_FLOOR, climb, slopes
+from kfin.rkhs.regression.metric import Block, Metric, typical_length
+from kfin.rkhs.regression.solvers import Samples, System
 
 BEND = 0.5
 LEAST_RIDGE = 1e-14

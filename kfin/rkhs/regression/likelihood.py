@@ -7,8 +7,8 @@ from scipy.optimize import minimize
 
 from kfin.checks import Array
 from kfin.rkhs import loops
-from kfin.rkhs.metric import Block, Metric, typical_length
-from kfin.rkhs.solvers import Samples, System
+from kfin.rkhs.regression.metric import Block, Metric, typical_length
+from kfin.rkhs.regression.solvers import Samples, System
 
 RIDGE_FLOOR = 1e-12  # below it, rounding swamps the likelihood's gradient
 RIDGE_CEILING = 1e6

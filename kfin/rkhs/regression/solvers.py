@@ -4,11 +4,12 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.linalg import LinAlgError, blas, lapack, solve_triangular
+from scipy.linalg import blas, lapack, solve_triangular
 
 from kfin.checks import Array
 from kfin.parallel import progress
-from kfin.rkhs.metric import Metric
+from kfin.rkhs.regression.metric import Metric
+from kfin.rkhs.solve import factorise, pick_centres
 
 _BATCH = 4096
 _CHECKED_ROWS = 4000
@@ -60,16 +61,8 @@ class System:
     """
 
     def __init__(self, metric: Metric, ridge: float, samples: Samples) -> None:
-        while True:
-            gram = metric.gram_triangle(samples.X)
-            gram.flat[:: len(gram) + 1] += ridge
-            self.upper, failed = lapack.dpotrf(gram.T, overwrite_a=True, clean=False)
-            if not failed:
-                break
-            if ridge > 1:
-                raise LinAlgError("The Gram matrix is not positive definite.")
-            ridge = max(10 * ridge, 1e-15)
-        self.metric, self.ridge = metric, ridge
+        self.metric = metric
+        self.upper, self.ridge = factorise(metric.gram_triangle(samples.X), ridge)
         terms = samples.trend.shape[1]
         white = self.whiten(np.hstack([samples.trend, samples.Y]))
         self.basis, singular, right = _range(white[:, :terms])
@@ -80,7 +73,7 @@ class System:
         self._trend_part, self.coefficients = np.hsplit(back, [len(singular)])
         self.trend = self.to_trend @ explained
         self._energy = np.einsum("np,np->p", rest, rest) + 1e-300
-        self._freedom = max(len(gram) - len(singular), 1)
+        self._freedom = max(len(samples.X) - len(singular), 1)
         self._log_determinant = 2 * (np.log(self.upper.diagonal()).sum() + np.log(singular).sum())
         self._centres = samples.X
 
@@ -118,16 +111,6 @@ class System:
         return np.maximum(unknown, 0) + np.einsum("nt,nt->n", drift, drift) + self.ridge
 
 
-def pick_centres(metric: Metric, X: Array, count: int) -> tuple[np.ndarray, Array]:
-    """Greedily, the rows that the others explain least, and their Gram matrix's Cholesky factor.
-
-    It stops early once the remaining rows add nothing above rounding.
-    """
-    factor, order, rank, _ = lapack.dpstrf(metric.gram_triangle(X).T, tol=1e-14, overwrite_a=True)
-    count = min(count, rank)
-    return order[:count] - 1, np.triu(factor[:count, :count])
-
-
 def project(
     metric: Metric, ridges: list[float], samples: Samples, count: int
 ) -> tuple[float, Solution]:
@@ -136,7 +119,8 @@ def project(
     Rows stream through a QR factorisation, so memory does not grow with their number.
     """
     candidates = samples.take(samples.spread_rows(count + 2000))
-    picked, upper = pick_centres(metric, candidates.X, count)
+    picked, upper = pick_centres(metric.gram_triangle(candidates.X), 1e-14)
+    picked, upper = picked[:count], upper[:count, :count]
     centres = candidates.X[picked]
     terms, size = samples.trend.shape[1], samples.trend.shape[1] + len(centres)
     width = size + samples.Y.shape[1]

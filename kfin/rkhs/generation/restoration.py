@@ -3,11 +3,11 @@
 Each is fitted once, on pilot draws and the data, and then maps every draw on its own.
 """
 
-import numba
 import numpy as np
 from scipy.special import expit
 
 from kfin.checks import Array
+from kfin.compiled import compiled
 from kfin.storage import storable
 
 _KNOTS = 128  # a power of two, for the bisection
@@ -31,7 +31,7 @@ def _quantile_knots(sample: Array, levels: Array) -> Array:
     return np.hstack([knots[:, :1] - _FAR * low, knots, knots[:, -1:] + _FAR * high])
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled
 def _interpolate(values: Array, source: Array, target: Array) -> Array:
     """`numpy.interp` on each column, several times faster since the bisection has no branch."""
     result = np.empty_like(values)

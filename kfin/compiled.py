@@ -1,0 +1,62 @@
+"""Compiled loops: the one numba decorator, and threads over blocks of rows."""
+
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import partial
+from typing import TypeVar, cast, overload
+
+import numba
+from numba.core.caching import FunctionCache
+
+from kfin.parallel import one_blas_thread
+
+Function = TypeVar("Function", bound=Callable[..., object])
+
+_THREADED_COST = 1_000_000  # below this many kernel values, starting threads costs more
+
+
+class _OptionalCache(FunctionCache):
+    """A full or locked disk costs a compilation, not the call."""
+
+    def load_overload(self, signature: object, context: object) -> object:
+        with suppress(OSError):
+            return super().load_overload(signature, context)
+        return None
+
+    def save_overload(self, signature: object, result: object) -> None:
+        with suppress(OSError):
+            super().save_overload(signature, result)
+
+
+@overload
+def compiled(function: Function, /) -> Function: ...
+@overload
+def compiled(**options: object) -> Callable[[Function], Function]: ...
+def compiled(function: Callable[..., object] | None = None, /, **options: object) -> object:
+    """`numba.njit` that frees the GIL, divides as NumPy does, and is cached where it can be.
+
+    ``cache=True`` would fail at import on a read-only install with no writable home.
+    """
+    if function is None:
+        return partial(compiled, **options)
+    defaults = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+    dispatcher = cast(Callable, numba.njit)(**defaults | options)(function)
+    with suppress(RuntimeError, OSError):  # numba found no folder to write in
+        dispatcher._cache = _OptionalCache(function)
+    return dispatcher
+
+
+def over_row_blocks(work: Callable[[slice], None], rows: int, cost: int, block: int) -> None:
+    """Call `work` on slices of at most `block` rows, on threads if rows × `cost` pays for them.
+
+    Plain threads, unlike numba's own, may be started from several threads and survive a fork.
+    """
+    pieces = [slice(start, start + block) for start in range(0, rows, block)]
+    threads = min(numba.config.NUMBA_NUM_THREADS, len(pieces))  # type: ignore[attr-defined]
+    if threads < 2 or rows * cost < _THREADED_COST:
+        for piece in pieces:
+            work(piece)
+    else:
+        with one_blas_thread, ThreadPoolExecutor(threads) as pool:
+            list(pool.map(work, pieces))

@@ -1,0 +1,58 @@
+"""Take the units out of a table: standardised columns, and their principal axes."""
+
+from dataclasses import dataclass
+from typing import Annotated, Self
+
+import numpy as np
+
+from kfin.checks import Array
+from kfin.storage import storable
+
+_ROUNDING = 1e-12  # a spread below this share of a column's mean is rounding: it is a constant
+_NULL_VARIANCE = 1e-13  # of the largest: what an eigensolver cannot tell from 0
+
+
+@storable()
+@dataclass(frozen=True, eq=False)
+class Scaling:
+    """The mean and the standard deviation of each column. A constant column has scale 0.
+
+    >>> scaling = Scaling.of(np.array([[1.0, 5.0], [3.0, 5.0]]))
+    >>> scaling.standardise(np.array([[4.0, 9.0]])), scaling.restore(np.array([[2.0, 7.0]]))
+    (array([[2., 0.]]), array([[4., 5.]]))
+    """
+
+    mean: Annotated[Array, "D"]
+    scale: Annotated[Array, "D"]
+
+    @classmethod
+    def of(cls, data: Array) -> Self:
+        """That of an (N, D) table."""
+        mean = data.mean(axis=0)
+        centred = data - mean
+        scale = np.sqrt(np.einsum("nd,nd->d", centred, centred) / len(data))
+        constant = scale <= _ROUNDING * np.abs(mean)
+        mean[constant], scale[constant] = data[0, constant], 0.0
+        return cls(mean, scale)
+
+    def standardise(self, rows: Array) -> Array:
+        """(rows - mean) / scale, and 0 in constant columns."""
+        return (rows - self.mean) / np.where(self.scale, self.scale, np.inf)
+
+    def restore(self, standard: Array) -> Array:
+        """Standardised rows, back in their units."""
+        return standard * self.scale + self.mean
+
+
+def standardised(data: Array) -> Array:
+    """An (N, D) table in its own `Scaling`."""
+    return Scaling.of(data).standardise(data)
+
+
+def principal_axes(centred: Array) -> tuple[Array, Array]:
+    """The non-zero variances, largest first, and their axes as the columns of a matrix."""
+    variances, axes = np.linalg.eigh(centred.T @ centred / len(centred))
+    kept = np.flatnonzero(variances > _NULL_VARIANCE * variances[-1])[::-1]
+    axes = axes[:, kept]
+    signs = np.sign(np.cos(np.arange(len(axes))) @ axes)  # the same with any LAPACK
+    return variances[kept], axes * signs

@@ -1,0 +1,44 @@
+import re
+import runpy
+from pathlib import Path
+
+import numba
+import pytest
+
+import kfin
+
+SOURCE = "from kfin.compiled import compiled\n@compiled\ndef double(x):\n    return 2 * x\n"
+
+
+@pytest.fixture
+def module(tmp_path, monkeypatch):
+    """A source file whose user-wide cache cannot be made, even by root."""
+    (tmp_path / "home").touch()
+    for name in ("HOME", "XDG_CACHE_HOME"):
+        monkeypatch.setenv(name, str(tmp_path / "home"))
+    monkeypatch.setattr(numba.config, "CACHE_DIR", "")
+    (tmp_path / "loop.py").write_text(SOURCE)
+    return tmp_path / "loop.py"
+
+
+def test_a_loop_is_cached_where_it_can_be(module):
+    assert runpy.run_path(module, run_name="kfin")["double"](2) == 4
+    assert list(module.parent.glob("__pycache__/*.nbi"))
+
+
+def test_a_loop_runs_with_nowhere_to_write(module):
+    (module.parent / "__pycache__").touch()
+    assert runpy.run_path(module, run_name="kfin")["double"](2) == 4
+
+
+def test_a_loop_runs_when_its_cache_is_lost_after_import(module):
+    double = runpy.run_path(module, run_name="kfin")["double"]
+    (module.parent / "__pycache__").rmdir()
+    (module.parent / "__pycache__").touch()
+    assert double(2) == 4
+
+
+def test_no_loop_asks_numba_for_a_cache_itself():
+    sources = Path(kfin.__file__).parent.rglob("*.py")
+    direct = re.compile(r"jit\([^)]*cache=")
+    assert not [path.name for path in sources if direct.search(path.read_text("utf-8"))]
