@@ -126,3 +126,27 @@ def _fits(date: str, order: str) -> bool:
         return bool(time.strptime(date, order))
     except ValueError:
         return False
+
+
+def index_dates(index: pd.Index) -> pd.DatetimeIndex | None:
+    """The dates and times that row labels stand for, or None."""
+    if isinstance(index, pd.PeriodIndex):
+        index = index.to_timestamp(how="end").normalize()
+    if isinstance(index, pd.DatetimeIndex):
+        if index.hasnans:
+            raise ValueError(f"Row {index.isna().argmax()} has no date; drop it.")
+        return index
+    if isinstance(index, pd.RangeIndex | pd.MultiIndex) or index.empty or index.dtype.kind == "f":
+        return None
+    text = pd.Series(index.astype(str)).str.strip()
+    if not text.str.fullmatch(rf"{DATE}|(?:19|20)\d{{6}}", case=False).mean() > 0.5:
+        return None
+    readings = _readings(text, None)
+    first = readings[0]
+    if first.isna().any():
+        raise ValueError(f"The row label {text[first.isna().argmax()]!r} is not a date; drop it.")
+    if any(other.notna().all() and not other.equals(first) for other in readings[1:]):
+        raise ValueError("The dates may be day first or month first; use pd.to_datetime on them.")
+    times = text.str.extract(r"(\d\d?:\d\d(?::\d\d)?)")[0].fillna("0:00")
+    times = times.where(times.str.count(":") == 2, times + ":00")
+    return pd.DatetimeIndex(first + pd.to_timedelta(times), name=index.name)

@@ -1,0 +1,212 @@
+"""The one door for a history: its dates, the length of its rows, and whether it is sound."""
+
+from collections.abc import Collection, Hashable, Mapping
+from typing import TypeAlias
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from kfin.checks import check_choice
+from kfin.data.dates import index_dates
+from kfin.data.screen import KINDS, faults
+
+Trust: TypeAlias = bool | str | Collection[Hashable]
+Dated: TypeAlias = pd.DataFrame | pd.Series | pd.Index | ArrayLike
+
+TRADING_DAYS = 252.0
+CALENDAR_DAYS = 365.0
+WEEKDAYS = 261.0
+USUAL_ROWS_PER_YEAR = np.array([CALENDAR_DAYS, TRADING_DAYS, 52, 26, 12, 4, 2, 1])
+HOLIDAYS = 0.06  # exchanges trade on 240 to 261 days a year: all of them count as 252
+HOLE = 10  # a step of this many usual ones is a missing stretch, not a long row
+FAULTS_SHOWN = 5
+
+
+def as_dates(index: Dated) -> pd.DatetimeIndex | None:
+    """The dates that row labels stand for, in their order, or None if they are not dates.
+
+    Text, ``datetime.date``, periods (as their last day), 20240131 and Unix times all count.
+    Text that could be day first or month first raises ValueError.
+
+    >>> as_dates(pd.Index(["31/01/2024", "01/02/2024"])).month.tolist()
+    [1, 2]
+    """
+    if isinstance(index, pd.DataFrame | pd.Series):
+        index = index.index
+    if isinstance(index, list | tuple | np.ndarray) and np.asarray(index[:1]).ndim == 1:
+        index = pd.Index(index)
+    return index_dates(index) if isinstance(index, pd.Index) else None
+
+
+def rows_per_year(history: Dated) -> float:
+    """How many rows of a history, or of its index, make a year.
+
+    252 for daily stocks and with no dates, 365 for coins, 52 for weeks and 12 for months. Other
+    spacings, such as hours or scattered days, are measured. A missing stretch does not count.
+
+    >>> rows_per_year(pd.date_range("2024-01-05", periods=30, freq="W-FRI"))
+    52.0
+    """
+    dates = as_dates(history)
+    if dates is None or len(dates) < 2:
+        return TRADING_DAYS
+    stamps = dates.tz_localize(None).to_numpy().astype("datetime64[D]")
+    days, rows = np.unique(stamps, return_counts=True)
+    rows_per_day = rows[1:-1].mean() if len(days) > 2 else rows.max()  # the ends may be partial
+    return float(rows_per_day) * _days_per_year(days)
+
+
+def days_per_row(history: Dated) -> float:
+    """The calendar days that pass in one row of a history: 365 / `rows_per_year`.
+
+    >>> round(10 * days_per_row(pd.bdate_range("2024-01-01", periods=100)), 1)
+    14.5
+    """
+    return CALENDAR_DAYS / rows_per_year(history)
+
+
+def _days_per_year(days: np.ndarray) -> float:
+    """How many of these distinct, ascending days fall in a year."""
+    on_weekdays = np.is_busday(days).all()
+    if len(days) < 2:
+        return TRADING_DAYS if on_weekdays else CALENDAR_DAYS
+    steps, year = np.diff(days).astype(np.int64), CALENDAR_DAYS
+    if on_weekdays:  # so that a few rows give the same answer wherever the weekend falls
+        steps, year = np.busday_count(days[:-1], days[1:]), WEEKDAYS
+    usual = np.quantile(steps, 0.5, method="lower")
+    steps = steps[steps < HOLE * usual]
+    measured = year / float(steps.mean())
+    candidates = USUAL_ROWS_PER_YEAR[year >= USUAL_ROWS_PER_YEAR]
+    misses = np.abs(np.log(candidates / measured))
+    slack = HOLIDAYS + 2 / steps.sum()  # a long weekend weighs more in a short history
+    return float(candidates[misses.argmin()]) if misses.min() < slack else measured
+
+
+def as_history(
+    prices: pd.DataFrame | pd.Series | ArrayLike,
+    name: str = "prices",
+    *,
+    kinds: Mapping[Hashable, str] | None = None,
+    gaps: bool = False,
+    trust: Trust = False,
+) -> pd.DataFrame:
+    """A history as floats under ascending dates, or ValueError if it cannot be a market's.
+
+    Bad ticks, unadjusted splits, changes of unit and stale runs are refused by asset and date.
+    Crashes and squeezes are kept.
+
+    Parameters
+    ----------
+    prices : DataFrame, Series or array
+        (T, D) or (T,). Rows with dates (see `as_dates`) are sorted; others run oldest first.
+    name : str
+        What errors call it.
+    kinds : dict, optional
+        Maps columns to ``"price"`` (the default), ``"volatility"`` or ``"rate"``. Only a rate
+        may be zero or negative.
+    gaps : bool
+        Admit NaN, for no trade, and a price of 0, for a total loss.
+    trust : bool or list
+        True, or the assets whose moves are real however they look.
+
+    Examples
+    --------
+    >>> as_history(pd.Series([11, 10], ["2024-01-03", "2024-01-02"], name="A"))["A"].tolist()
+    [10.0, 11.0]
+    """
+    history = _in_order(_as_floats(prices, name), name)
+    column_kinds = _column_kinds(kinds, history.columns, name)
+    _check_values(history, name, column_kinds, gaps)
+    screened = ~_trusted(trust, history.columns)
+    if found := faults(history.to_numpy(), column_kinds, screened):
+        lines = [
+            f"{history.columns[fault.column]} {_when(history.index[fault.row])}: {fault.text}."
+            for fault in found[:FAULTS_SHOWN]
+        ]
+        if len(found) > FAULTS_SHOWN:
+            lines.append(f"And {len(found) - FAULTS_SHOWN:,} more.")
+        assets = history.columns[sorted({fault.column for fault in found})].tolist()
+        insist = assets if len(assets) <= FAULTS_SHOWN else True
+        lines.append(f"If this is what the market did, pass trust={insist}.")
+        raise ValueError("\n".join([f"{name} holds what no market does.", *lines]))
+    return history
+
+
+def _as_floats(prices: pd.DataFrame | pd.Series | ArrayLike, name: str) -> pd.DataFrame:
+    try:
+        frame = pd.DataFrame(prices)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{name} is not a table of dates by assets ({error}).") from None
+    if frame.empty:
+        raise ValueError(f"{name} has shape {frame.shape}; pass at least one row and one column.")
+    if frame.columns.has_duplicates:
+        repeated = frame.columns[frame.columns.duplicated()].unique().tolist()
+        raise ValueError(f"{name} repeats the columns {repeated[:10]}; give each its own name.")
+    for column, dtype in zip(frame.columns, frame.dtypes, strict=True):
+        if dtype.kind in "fiu":
+            continue
+        cells = frame[column].dropna()
+        if dtype.kind != "O" or pd.to_numeric(cells, errors="coerce").isna().any():
+            raise ValueError(
+                f"{name} must hold real numbers only, and its column {column!r} does not. Drop "
+                "it, or if it holds the dates, make it the index."
+            )
+        frame[column] = pd.to_numeric(frame[column])
+    return pd.DataFrame(frame.to_numpy(np.float64, na_value=np.nan), frame.index, frame.columns)
+
+
+def _in_order(history: pd.DataFrame, name: str) -> pd.DataFrame:
+    dates = as_dates(history.index)
+    if dates is None:
+        return history
+    if dates.has_duplicates:
+        repeated = _when(dates[dates.duplicated()][0])
+        raise ValueError(f"{name} has more than one row {repeated}; keep one row for each date.")
+    history.index = dates
+    return history if dates.is_monotonic_increasing else history.sort_index()
+
+
+def _column_kinds(kinds: Mapping[Hashable, str] | None, columns: pd.Index, name: str) -> np.ndarray:
+    if not isinstance(kinds, Mapping | None):
+        raise ValueError(f"kinds is {kinds!r}; pass a dict like {{'VIX': 'volatility'}}.")
+    found = np.full(len(columns), "price", dtype=object)
+    for column, kind in (kinds or {}).items():
+        if column not in columns:
+            raise ValueError(f"kinds names {column!r}, which is not a column of {name}.")
+        found[columns.get_loc(column)] = check_choice(kind, f"kinds[{column!r}]", KINDS)
+    return found
+
+
+def _check_values(history: pd.DataFrame, name: str, kinds: np.ndarray, gaps: bool) -> None:
+    values = history.to_numpy()
+    signed = kinds == "rate"
+    wrong = np.isinf(values) if gaps else ~np.isfinite(values)
+    wrong |= (values < 0 if gaps else values <= 0) & ~signed
+    if wrong.any():
+        row, column = np.argwhere(wrong)[0]
+        value, asset = values[row, column], history.columns[column]
+        remedy = "Drop or correct the row; load_panel keeps the days that all assets share"
+        if np.isfinite(value):
+            remedy = (
+                f"A {kinds[column]} is positive: correct it, pass levels and not returns, or if "
+                f"it is a rate or a spread, pass kinds={{{asset!r}: 'rate'}}"
+            )
+        raise ValueError(
+            f"{name} holds {value:g} for {asset} {_when(history.index[row])}. {remedy}."
+        )
+
+
+def _trusted(trust: Trust, columns: pd.Index) -> np.ndarray:
+    """Names that are not columns do no harm: one list can serve every subset of a panel."""
+    if trust is None or isinstance(trust, bool | np.bool_):
+        return np.full(len(columns), bool(trust))
+    if not isinstance(trust, Collection):
+        raise ValueError(f"trust is {trust!r}; pass True, False or a list of assets.")
+    return columns.isin([trust] if isinstance(trust, str) else list(trust))
+
+
+def _when(label: Hashable) -> str:
+    if isinstance(label, pd.Timestamp):
+        return f"on {label:%Y-%m-%d %H:%M:%S}".removesuffix(" 00:00:00")
+    return f"in row {label}"

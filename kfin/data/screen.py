@@ -1,0 +1,146 @@
+"""What no market does: bad ticks, unadjusted splits, changes of unit and stale runs.
+
+Size alone cannot tell a fault from a crash. A fault is far out of scale with the moves around it,
+leaves them undisturbed, and is either undone within days or a whole multiple.
+"""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from kfin.checks import Array
+
+KINDS = ("price", "volatility", "rate")
+
+NEIGHBOURS = 20  # moves on each side that say what is usual: a month of days
+SHOCK_ROWS = 2  # a real jump has a tremor this close to it ...
+SHOCK_SHARE = 0.2  # ... of at least this share of its size
+THIN = 0.5  # an asset that rests on this share of its rows has no usual move to compare with
+
+TICK_ROWS = 5  # a bad tick is undone within a week ...
+TICK_LEFT = 0.2  # ... to within this share of its size
+SMALLEST_TICK = {"price": math.log(1.25), "volatility": math.log(1.9)}
+TICK_MOVES = {"price": 15, "volatility": 12, "rate": 40}  # in usual moves; rates jump the most
+
+SPLIT_MOVES = 12  # usual moves in a split or a change of unit
+HALVING_MOVES = 25  # in a 2-for-1 split, since volatile stocks do halve: AAPL did, in 20
+SPLIT_NOISE = 4  # usual moves by which the day's own move may take a split off its ratio
+SPLIT_SLACK = 0.14  # and at most this, in logs: coins have risen by 2.57 times in a day
+SMALLEST_UNIT = 6  # a factor that is suspect even if it is not whole, as between currencies
+SURE_UNIT = 50  # a factor that is suspect even in an asset that hardly trades
+
+STALE_ROWS = 10  # unchanged rows; the longest exchange holidays are shorter
+STALE_CHANCE = 1e-9  # of so long a rest, given how often the asset rests nearby
+FLOOR_MOVES = 10  # a rate within this many usual moves of zero may rest there
+
+
+class Fault(NamedTuple):
+    row: int
+    column: int
+    text: str
+
+
+def faults(values: Array, kinds: np.ndarray, screened: np.ndarray) -> list[Fault]:
+    """The faults in the `screened` columns of (T, D) levels, in the order of their rows."""
+    found = []
+    for column in np.flatnonzero(screened & _worth_a_look(values, kinds)):
+        kind, levels = kinds[column], values[:, column]
+        rows = np.flatnonzero(np.isfinite(levels) if kind == "rate" else levels > 0)
+        levels = levels[rows]
+        moves = np.diff(levels if kind == "rate" else np.log(levels))
+        halted = np.diff(rows) > 1
+        for at, text in (*_jumps(levels, moves, halted, kind), *_stale_runs(levels, moves, kind)):
+            found.append(Fault(int(rows[at]), int(column), text))
+    return sorted(found)
+
+
+def _worth_a_look(values: Array, kinds: np.ndarray) -> np.ndarray:
+    """One pass over the table clears the columns with no large move, no gap and no long rest."""
+    before, after = values[:-1], values[1:]
+    with np.errstate(all="ignore"):
+        ratios = after / before
+    limit = math.exp(SMALLEST_TICK["price"])
+    calm = ((ratios < limit) & (ratios > 1 / limit)).all(axis=0)
+    blocks, block = len(ratios) // (STALE_ROWS // 2), STALE_ROWS // 2  # a long rest fills one
+    rests = (after == before)[: blocks * block].reshape(blocks, block, len(kinds)).all(axis=1)
+    return ~calm | rests.any(axis=0) | (kinds == "rate")
+
+
+def _jumps(levels: Array, moves: Array, halted: np.ndarray, kind: str) -> Iterator[tuple[int, str]]:
+    sizes = np.abs(moves)
+    if kind != "rate":
+        smallest = SMALLEST_TICK[kind]
+    else:
+        smallest = SPLIT_MOVES * float(np.quantile(sizes[sizes > 0], 0.25)) if sizes.any() else 0
+    undone = -1
+    for at in np.flatnonzero(sizes > smallest):
+        if at <= undone:
+            continue
+        back = _way_back(moves, at)
+        last = at if back is None else back
+        before = sizes[max(at - NEIGHBOURS, 0) : at]
+        after = np.delete(sizes[at : last + 1 + NEIGHBOURS], [0, last - at])
+        tremor = max(before[-SHOCK_ROWS:].max(initial=0), after[:SHOCK_ROWS].max(initial=0))
+        if tremor > SHOCK_SHARE * sizes[at]:
+            continue
+        old, new = levels[at : at + 2]
+        cause = _cause(old, new, sizes[at], _usual_move(before, after), back is not None, kind)
+        if cause and not (halted[at] and back is None and new < SURE_UNIT * old):
+            undone = last
+            yield at + 1, f"from {old:.6g} to {new:.6g}{cause}"
+
+
+def _way_back(moves: Array, at: int) -> int | None:
+    """The later move that undoes this one, if there is one."""
+    left = np.abs(moves[at + 1 : at + 1 + TICK_ROWS] + moves[at])
+    undoing = np.flatnonzero(left < TICK_LEFT * abs(moves[at]))
+    return at + 1 + int(undoing[0]) if len(undoing) else None
+
+
+def _usual_move(before: Array, after: Array) -> float:
+    """The standard deviation of moves of these sizes, or NaN if they are too few or too thin."""
+    sizes = np.sort(np.concatenate([before, after]))
+    if len(sizes) < 2 * SHOCK_ROWS or np.mean(sizes == 0) >= THIN:
+        return math.nan
+    return float(np.sqrt(np.mean(sizes[:-1] ** 2)))  # the largest may be another fault
+
+
+def _cause(old: float, new: float, size: float, usual: float, undone: bool, kind: str) -> str:
+    """Why an isolated jump is a fault, or nothing if it may be real."""
+    tick = " and back, like a bad tick. Correct it or drop the row"
+    unit = ", like a bad tick or a change of unit. Correct it, or put all rows in one unit"
+    if undone and size > TICK_MOVES[kind] * usual:
+        return tick
+    if kind == "rate":
+        rescaled = size > (1 - 1 / SMALLEST_UNIT) * max(abs(old), abs(new))
+        return unit if rescaled and size > HALVING_MOVES * usual else ""
+    factor = max(old / new, new / old)
+    if factor > SURE_UNIT:
+        return tick if undone else unit
+    whole = max(round(factor), 2)
+    if not size > (HALVING_MOVES if whole == 2 else SPLIT_MOVES) * usual:
+        return ""
+    if kind == "price" and abs(size - math.log(whole)) < min(SPLIT_NOISE * usual, SPLIT_SLACK):
+        split = f"{whole}-for-1" if new < old else f"1-for-{whole}"
+        return f", like an unadjusted {split} split or a bad tick. Use adjusted prices"
+    return unit if factor > SMALLEST_UNIT else ""
+
+
+def _stale_runs(levels: Array, moves: Array, kind: str) -> Iterator[tuple[int, str]]:
+    edges = np.flatnonzero(np.diff(moves == 0, prepend=False, append=False)).reshape(-1, 2)
+    for start, stop in edges[edges[:, 1] - edges[:, 0] >= STALE_ROWS]:
+        nearby = np.r_[moves[max(start - NEIGHBOURS, 0) : start], moves[stop : stop + NEIGHBOURS]]
+        if len(nearby) < STALE_ROWS:
+            continue
+        resting = np.mean(nearby == 0)
+        if resting >= THIN or resting ** (stop - start) > STALE_CHANCE:
+            continue
+        if kind == "rate" and abs(levels[start]) <= FLOOR_MOVES * np.abs(nearby).mean():
+            continue
+        yield (
+            start + 1,
+            f"stays at {levels[start]:.6g} for {stop - start:,} rows from here, like a stale or "
+            "filled-in quote. Drop those rows, or in a backtest make them NaN",
+        )
