@@ -4,7 +4,7 @@ import hashlib
 import os
 import re
 import textwrap
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,6 +16,7 @@ from kfin.data.alignment import align, date_span, listing, suspected_splits
 from kfin.data.cells import frame_cells
 from kfin.data.datasets import DATASETS, load_dataset
 from kfin.data.files import read_fields
+from kfin.data.history import Trust, as_history
 from kfin.data.price_table import PriceTable, ReadOptions
 from kfin.data.yahoo import download_yahoo
 
@@ -87,6 +88,8 @@ def load_panel(
     defaults: Mapping[str, Mapping[str, Any]] | None = None,
     keep_gaps: bool = False,
     read_options: Mapping[str, Any] | None = None,
+    kinds: Mapping[Hashable, str] | None = None,
+    trust: Trust = False,
 ) -> Panel:
     """Prices on a common calendar, with a record of what was dropped and flagged.
 
@@ -140,6 +143,7 @@ def load_panel(
             f"{name} runs from {available}, and its assets share {len(prices)} days of the period "
             f"asked for ({period}). Change start, end or assets.{causes}"
         )
+    as_history(prices, name, kinds=kinds, gaps=keep_gaps, trust=trust)
     if (step := np.median(np.diff(prices.index) / np.timedelta64(1, "D"))) > 4:
         notes.append(("Not daily", f"dates are {step:.0f} days apart; each counts as one day"))
     notes += suspected_splits(prices)

@@ -85,7 +85,7 @@ def test_splits_are_flagged_and_zeros_ignored():
     prices.iloc[100:, 0] /= 4
     prices.iloc[150:, 1] *= 10
     prices.iloc[20, 2] = 0
-    panel = load_panel(prices)
+    panel = load_panel(prices, trust=True)
     first, second = panel.notes.note[panel.notes.kind == "Jump, kept"]
     assert first.startswith("A: -75% on 2023-05-22") and "4-for-1" in first
     assert second.startswith("B: ") and "1-for-10" in second
