@@ -2,6 +2,8 @@ from .calls import call_pricer as call_pricer
 from .calls import import_pricer as import_pricer
 from .calls import split_table as split_table
 from .calls import total_of as total_of
+from .example import example_book as example_book
+from .example import example_market as example_market
 from .greeks import Greeks as Greeks
 from .greeks import pricer_greeks as pricer_greeks
 from .pricers import BasketOption as BasketOption
@@ -14,3 +16,4 @@ from .reverse import reverse_stress as reverse_stress
 from .stress_result import StressResult as StressResult
 from .surrogate import Surrogate as Surrogate
 from .taylor import taylor_prices as taylor_prices
+from .trade import Trade as Trade

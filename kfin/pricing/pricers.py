@@ -6,26 +6,13 @@ from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
-from scipy.special import log_ndtr, ndtr
+from scipy.special import log_ndtr
 
 from kfin.checks import Array, as_finite, as_matrix, check_count, check_number, check_result_size
+from kfin.finance.black_scholes import TINY, OptionValue, black_scholes, normal_density
 from kfin.pricing.greeks import TIME, Greeks
 
 DAYS_PER_YEAR = 365
-_TINY = 1e-100  # stands for zero time or value, so that the formulas give their limits
-
-
-def _density(x: Array) -> Array:
-    return np.exp(-0.5 * x**2) / np.sqrt(2 * np.pi)
-
-
-def _black(forward: Array, strike: Any, deviation: Array) -> tuple[Array, Array, Array]:
-    """A call on a lognormal forward, and its two derivatives in that forward."""
-    forward = np.maximum(forward, _TINY)
-    upper = np.log(forward / strike) / deviation + deviation / 2
-    delta = ndtr(upper)
-    price = forward * delta - strike * ndtr(upper - deviation)
-    return price, delta, _density(upper) / (forward * deviation)
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,7 +34,7 @@ class _Option:
         weights = np.asarray(self.weights, dtype=float)
         columns = [*self.weights.index, TIME] if isinstance(self.weights, pd.Series) else None
         rows = as_matrix(scenarios, "scenarios", columns=columns, width=len(weights) + 1)
-        years = np.maximum((self.maturity - rows[:, -1]) / DAYS_PER_YEAR, _TINY)
+        years = np.maximum((self.maturity - rows[:, -1]) / DAYS_PER_YEAR, TINY)
         return weights, rows[:, :-1], years
 
     def _label(self, greeks: Greeks, scenarios: Any) -> Greeks:
@@ -84,10 +71,8 @@ class BasketOption(_Option):
     rate: float = 0.0
     put: bool = False
 
-    def _on_basket(self, basket: Array, years: Array) -> tuple[Array, Array, Array]:
-        strike = self.strike * np.exp(-self.rate * years)
-        price, delta, gamma = _black(basket, strike, self.volatility * np.sqrt(years))
-        return (price - basket + strike, delta - 1, gamma) if self.put else (price, delta, gamma)
+    def _on_basket(self, basket: Array, years: Array) -> OptionValue:
+        return black_scholes(basket, self.strike, self.volatility, years, self.rate, put=self.put)
 
     def __call__(self, scenarios: Any) -> Array:
         weights, spots, years = self._read(scenarios)
@@ -129,14 +114,16 @@ class BestOfCall(_Option):
         step = 0.3 * min(1, np.sqrt(self.correlation / (1 - self.correlation)))
         nodes = np.arange(-7.5, 8.5, step)
         check_result_size(*spots.shape, len(nodes))
-        logs = np.log(np.maximum(spots * weights, _TINY))
+        logs = np.log(np.maximum(spots * weights, TINY))
         best = logs.max(axis=1, keepdims=True)
         scores = nodes[:, None] + np.minimum((best - logs) / own, 50)[:, None]
         below = log_ndtr(scores)
-        hazards = _density(scores) * np.exp(-below)
+        hazards = normal_density(scores) * np.exp(-below)
         chances = step * np.exp(below.sum(axis=2, keepdims=True)) * hazards
         levels = np.exp(best + own * nodes - own**2 / 2)
-        option = _black(levels, self.strike, deviation * np.sqrt(self.correlation))
+        option = black_scholes(
+            levels, self.strike, self.volatility, self.correlation * years[:, None]
+        )
         return spots, levels, chances, hazards / own[:, None], *option
 
     def __call__(self, scenarios: Any) -> Array:

@@ -1,0 +1,180 @@
+"""An example book of equity derivatives, on spots, implied volatilities and a rate."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from numpy.polynomial import hermite_e, legendre
+from scipy.special import ndtr, ndtri
+from scipy.stats import qmc
+
+from kfin.checks import Array, Seed, check_count
+from kfin.finance.black_scholes import black_scholes
+from kfin.pricing.trade import Trade
+
+_TREE_STEPS, _AUTOCALL_PATHS = 40, 32
+_BARRIER = 0.75  # of the strike
+_COUPON = 0.1  # a year, paid when an autocall ends early
+_CORRELATION = 0.5  # between the stocks of a worst-of
+_RATE, _RATE_STEP = 0.03, 5e-4  # today's rate, and its deviation over one row
+_LEVERAGE, _VOLATILITY_STEP = -1.0, 0.02  # a log volatility's slope on the return, and its own move
+
+# Each formula takes spots as shares of the strike, and gives a price as a share of the strike.
+
+
+def _call(spot: Array, volatility: Array, rate: Array, years: float) -> Array:
+    return black_scholes(spot, 1, volatility, years, rate).price
+
+
+def _digital(spot: Array, volatility: Array, rate: Array, years: float) -> Array:
+    """It pays a fifth of the strike if the spot ends above it."""
+    call = black_scholes(spot, 1, volatility, years, rate)
+    return (spot * call.delta - call.price) / 5
+
+
+def _american_put(spot: Array, volatility: Array, rate: Array, years: float) -> Array:
+    """On a binomial tree, whose last step is Black-Scholes."""
+    step = years / _TREE_STEPS
+    up, growth = np.exp(volatility * np.sqrt(step)), np.exp(rate * step)
+    rise = (growth - 1 / up) / (up - 1 / up)
+    nodes = spot * up ** np.arange(1 - _TREE_STEPS, _TREE_STEPS, 2)[:, None]
+    values = np.maximum(black_scholes(nodes, 1, volatility, step, rate, put=True).price, 1 - nodes)
+    while len(values) > 1:
+        nodes = nodes[:-1] * up
+        values = np.maximum((values[:-1] + rise * np.diff(values, axis=0)) / growth, 1 - nodes)
+    return values[0]
+
+
+def _knock_in_put(spot: Array, volatility: Array, rate: Array, years: float) -> Array:
+    """A down-and-in put, by the method of images."""
+
+    def surviving(start: Array) -> Array:  # the put's payoff, where it ends above the barrier
+        put, low = (
+            black_scholes(start, k, volatility, years, rate, put=True) for k in (1, _BARRIER)
+        )
+        return put.price - low.price - (1 / _BARRIER - 1) * (low.price - start * low.delta)
+
+    alive = np.maximum(spot, _BARRIER)
+    image = (_BARRIER / alive) ** (2 * rate / volatility**2 - 1) * surviving(_BARRIER**2 / alive)
+    put = black_scholes(spot, 1, volatility, years, rate, put=True).price
+    return put - surviving(alive) + image
+
+
+def _autocall(spot: Array, volatility: Array, rate: Array, years: float) -> Array:
+    """A note repaid with its coupons at the first of four dates with the spot above the strike.
+
+    Otherwise it pays the last spot. Paths are drawn given that they survive, so it is smooth.
+    """
+    step, value, alive = years / 4, np.zeros(1), np.ones(1)
+    deviation, drift = volatility * np.sqrt(step), (rate - volatility**2 / 2) * step
+    draws = qmc.Sobol(4, scramble=False).random(_AUTOCALL_PATHS) + 0.5 / _AUTOCALL_PATHS
+    level = np.log(spot)
+    for date, uniform in enumerate(draws.T[:, :, None], start=1):
+        below = np.maximum(ndtr(-(level + drift) / deviation), 1e-300)
+        value = value + alive * (1 - below) * (1 + _COUPON * date * step) / np.exp(
+            rate * date * step
+        )
+        alive, level = alive * below, level + drift + deviation * ndtri(uniform * below)
+    return (value + alive * np.exp(level - rate * years)).mean(axis=0)
+
+
+def _worst_of_put(spots: Array, volatilities: Array, rate: Array, years: float) -> Array:
+    """The chance that the worst stock ends below k, integrated over k and the common move."""
+    (commons, chances), (nodes, widths) = hermite_e.hermegauss(6), legendre.leggauss(16)
+    deviations = volatilities * np.sqrt(years)
+    logs = np.log(spots) + rate * years - deviations**2 / 2
+    scores = (logs - np.log((nodes + 1) / 2)[:, None, None]) / deviations
+    above = [
+        ndtr((scores + np.sqrt(_CORRELATION) * common) / np.sqrt(1 - _CORRELATION)).prod(axis=1)
+        for common in commons
+    ]
+    return np.exp(-rate * years) * (1 - widths / 2 @ np.average(above, axis=0, weights=chances))
+
+
+# By name: the formula, the desk, and the number of stocks.
+_PRODUCTS = {
+    "call": (_call, "flow", 1),
+    "American put": (_american_put, "flow", 1),
+    "knock-in put": (_knock_in_put, "exotics", 1),
+    "digital": (_digital, "exotics", 1),
+    "autocall": (_autocall, "structured", 1),
+    "worst-of put": (_worst_of_put, "structured", 2),
+}
+
+
+@dataclass(frozen=True)
+class _Position:
+    """A pricer of rows that hold each stock's spot, then each one's volatility, then the rate."""
+
+    formula: Callable[[Array, Array, Array, float], Array]
+    strikes: tuple[float, ...]
+    years: float
+    notional: float
+
+    def __call__(self, scenarios: Array) -> Array:
+        columns, count = np.asarray(scenarios, dtype=float).T, len(self.strikes)
+        spots, volatilities = columns[:count] / np.c_[list(self.strikes)], columns[count:-1]
+        if count == 1:
+            spots, volatilities = spots[0], volatilities[0]
+        return self.notional * self.formula(spots, volatilities, columns[-1], self.years)
+
+
+def example_book(today: pd.Series, n_trades: int = 60, rng: Seed = None) -> dict[str, Trade]:
+    """Calls, American puts, knock-ins, digitals, autocalls and worst-ofs, long and short.
+
+    `today` holds each stock's spot under its name, its implied volatility under "NAME vol", and
+    "rate", the last two as annual decimals. Notionals are 0.5 to 5 million, in the spots' currency.
+
+    Examples
+    --------
+    >>> today = pd.Series({"A": 100, "A vol": 0.3, "rate": 0.03})
+    >>> example_book(today, 2, rng=0)["2 American put A"].factors
+    ('A', 'A vol', 'rate')
+    """
+    stocks = [name for name in today.index if f"{name} vol" in today.index]
+    if not stocks or "rate" not in today.index:
+        raise ValueError(f"today has {list(today.index)[:9]}; pass 'NAME', 'NAME vol' and 'rate'.")
+    stream, book = np.random.default_rng(rng), {}
+    for number in range(check_count(n_trades, "n_trades")):
+        product, (formula, desk, count) = list(_PRODUCTS.items())[number % len(_PRODUCTS)]
+        names = [stocks[i] for i in stream.permutation(len(stocks))[:count]]
+        strikes = tuple(today[names] * stream.uniform(0.9, 1.1))
+        notional = stream.choice([-1e6, 1e6]) * round(stream.uniform(0.5, 5), 1)
+        pricer = _Position(formula, strikes, stream.choice([0.25, 0.5, 1, 2]), notional)
+        factors = (*names, *(f"{name} vol" for name in names), "rate")
+        book[f"{number + 1} {product} {'/'.join(map(str, names))}"] = Trade(pricer, factors, desk)
+    return book
+
+
+def example_market(
+    prices: pd.DataFrame, n: int = 10_000, horizon: int = 10, rng: Seed = None
+) -> tuple[pd.Series, pd.DataFrame]:
+    """Today's market for `example_book`, and (n, 2 D + 1) scenarios `horizon` rows of `prices` on.
+
+    Spots move by resampled rows of the history's returns, less their mean. The rest is simulated:
+    implied volatilities start at the history's own and rise as their stock falls, and the rate
+    takes a random walk from 3%. The trades do not age.
+
+    Examples
+    --------
+    >>> prices = pd.DataFrame({"A": [100.0, 101, 99, 102]})
+    >>> list(example_market(prices, 5, rng=0)[1].columns)
+    ['A', 'A vol', 'rate']
+    """
+    stream, count, rows = (
+        np.random.default_rng(rng),
+        check_count(n, "n"),
+        check_count(horizon, "horizon"),
+    )
+    returns = np.diff(np.log(prices.to_numpy()), axis=0)
+    returns -= returns.mean(axis=0)
+    moves = sum(stream.choice(returns, count) for _ in range(rows))
+    own = np.sqrt(rows) * stream.standard_normal((count, returns.shape[1] + 2))
+    shocks = _LEVERAGE * moves + _VOLATILITY_STEP * (own[:, 2:] + own[:, 1:2]) / np.sqrt(2)
+    spots, volatilities = prices.to_numpy()[-1], returns.std(axis=0) * np.sqrt(252)
+    columns = [*prices.columns, *(f"{name} vol" for name in prices.columns), "rate"]
+    values = np.c_[
+        spots * np.exp(moves), volatilities * np.exp(shocks), _RATE + _RATE_STEP * own[:, 0]
+    ]
+    return pd.Series([*spots, *volatilities, _RATE], columns), pd.DataFrame(values, columns=columns)

@@ -1,0 +1,52 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+from kfin.pricing.example import example_book, example_market
+
+TODAY = pd.Series({"A": 100, "B": 40, "A vol": 0.3, "B vol": 0.45, "rate": 0.04})
+STEPS = 48
+
+
+def simulated(product, spots, volatilities, years):
+    """Discounted payoffs on simulated paths, for spots as shares of the strike."""
+    draws, step = np.random.default_rng(0).normal(size=(3, 40_000, STEPS)), years / STEPS
+    deviations = volatilities[:, None, None] * step**0.5
+    shocks = (draws[1 : 1 + len(spots)] + draws[0]) / 2**0.5
+    paths = spots[:, None, None] * np.exp(
+        np.cumsum(0.04 * step - deviations**2 / 2 + deviations * shocks, axis=2)
+    )
+    last, discount = paths[:, :, -1].min(axis=0), np.exp(-0.04 * years)
+    if product == "autocall":
+        called = paths[0, :, STEPS // 4 - 1 :: STEPS // 4] > 1
+        when = (called.argmax(axis=1) + 1) * years / 4
+        return np.where(called.any(axis=1), (1 + 0.1 * when) / np.exp(0.04 * when), discount * last)
+    # Broadie, Glasserman and Kou's shift stands for watching the barrier between the steps.
+    touched = paths[0].min(axis=1) < 0.75 * np.exp(0.5826 * deviations[0, 0, 0])
+    put = np.maximum(1 - last, 0)
+    payoffs = {"call": put + last - 1, "digital": (last > 1) / 5, "knock-in": put * touched}
+    return discount * payoffs.get(product, put)
+
+
+@pytest.mark.parametrize("number", range(6))
+def test_each_product_matches_a_simulation(number):
+    name, trade = list(example_book(TODAY, 6, rng=1).items())[number]
+    row, terms, product = TODAY[list(trade.factors)].to_numpy(), trade.pricer, name.split()[1]
+    count = len(terms.strikes)
+    payoffs = simulated(product, row[:count] / terms.strikes, row[count:-1], terms.years)
+    excess, noise = terms(row[None])[0] / terms.notional - payoffs.mean(), 4 * payoffs.std() / 200
+    assert -noise < excess < noise + 0.1 * payoffs.mean() * (product == "American")
+
+
+def test_an_american_put_is_worth_its_payoff_once_exercised():
+    terms = list(example_book(TODAY, 2, rng=0).values())[1].pricer
+    assert terms([[0.3 * terms.strikes[0], 0.2, 0.05]]) / terms.notional == pytest.approx(0.7)
+
+
+def test_scenarios_have_the_volatility_of_the_history():
+    returns = 0.01 * np.random.default_rng(0).normal(size=(500, 1))
+    prices = pd.DataFrame(np.exp(returns.cumsum(axis=0)), columns=["A"])
+    today, scenarios = example_market(prices, 5_000, horizon=9, rng=0)
+    moves = np.log(scenarios[["A", "A vol"]] / today[["A", "A vol"]])
+    assert today["A vol"] == pytest.approx(0.16, rel=0.1)
+    assert moves["A"].std() == pytest.approx(0.03, rel=0.1) and moves.corr().iloc[0, 1] < -0.3
