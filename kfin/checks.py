@@ -1,16 +1,18 @@
 """Input checks shared by every public call. Errors name the argument, the value and the remedy."""
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from numbers import Integral, Real
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 Array: TypeAlias = NDArray[np.float64]
 Seed: TypeAlias = int | np.random.Generator | None
+Table: TypeAlias = ArrayLike | pd.DataFrame | pd.Series
+Labels: TypeAlias = Sequence[Hashable] | pd.Index
 
 MAX_RESULT_VALUES = 1_000_000_000  # numbers in one result (8 GB)
 
@@ -27,12 +29,12 @@ class ConvergenceError(RuntimeError):
         return f"{solver} did not converge: its residual is {residual:.3g}. {remedy}".strip()
 
 
-def column_labels(values: Any) -> list[Any] | None:
+def column_labels(values: object) -> list[Hashable] | None:
     """The column names of a DataFrame, or None for anything else."""
     return list(values.columns) if isinstance(values, pd.DataFrame) else None
 
 
-def match_columns(values: Any, columns: Sequence[Any] | None, name: str) -> Any:
+def match_columns(values: Table, columns: Labels | None, name: str) -> Table:
     """Put labelled input in the order of `columns`. A Series is one row, labelled by its index."""
     if not isinstance(values, pd.DataFrame | pd.Series):
         return values
@@ -53,9 +55,32 @@ def match_columns(values: Any, columns: Sequence[Any] | None, name: str) -> Any:
     return values.reindex(list(columns), axis=values.ndim - 1)
 
 
-def as_finite(values: Any, name: str) -> Array:
-    """A float64 array of any shape, with no NaN or infinity."""
+def match_rows(values: Table, reference: object, name: str) -> Table:
+    """Put labelled rows in the order of `reference`'s. Unlabelled ones pair by position."""
+    pandas = pd.DataFrame | pd.Series
+    if not (isinstance(values, pandas) and isinstance(reference, pandas)):
+        return values
+    rows, wanted = values.index, reference.index
+    if rows.equals(wanted):
+        return values
+    missing, unknown = wanted[~wanted.isin(rows)], rows[~rows.isin(wanted)]
+    if len(missing) or len(unknown):
+        problem = f"missing {list(missing[:5])}, unknown {list(unknown[:5])}"
+    elif rows.has_duplicates or wanted.has_duplicates:
+        problem = "some repeat, and they are in another order"
+    else:
+        return values.reindex(wanted)
+    raise ValueError(
+        f"{name} has other row labels than the rows it goes with: {problem}. Give both the same "
+        "index, or pass .to_numpy() to pair them by position."
+    )
+
+
+def as_finite(values: Table, name: str) -> Array:
+    """A float64 array of any shape, with no NaN, infinity or masked value."""
     try:
+        if isinstance(values, np.ma.MaskedArray):
+            values = values.astype(np.result_type(values, np.float64)).filled(np.nan)
         if np.iscomplexobj(values):
             raise TypeError("complex values")
         array = np.asarray(values, dtype=np.float64, order="C")
@@ -72,10 +97,10 @@ def as_finite(values: Any, name: str) -> Array:
 
 
 def as_matrix(
-    values: Any,
+    values: Table,
     name: str,
     *,
-    columns: Sequence[Any] | None = None,
+    columns: Labels | None = None,
     width: int | None = None,
     min_rows: int = 1,
 ) -> Array:
@@ -95,7 +120,7 @@ def as_matrix(
     return matrix
 
 
-def check_count(value: Any, name: str, minimum: int = 1) -> int:
+def check_count(value: object, name: str, minimum: int = 1) -> int:
     """A whole number of at least `minimum`."""
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < minimum:
         raise ValueError(f"{name} is {value!r}; pass a whole number of at least {minimum}.")
@@ -103,7 +128,12 @@ def check_count(value: Any, name: str, minimum: int = 1) -> int:
 
 
 def check_number(
-    value: Any, name: str, low: float = -math.inf, high: float = math.inf, *, strict: bool = False
+    value: object,
+    name: str,
+    low: float = -math.inf,
+    high: float = math.inf,
+    *,
+    strict: bool = False,
 ) -> float:
     """A finite number in [low, high], or in (low, high) if `strict`."""
     if isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value):
@@ -114,7 +144,7 @@ def check_number(
     raise ValueError(f"{name} is {value!r}; pass a finite number in {interval}.")
 
 
-def check_choice(value: Any, name: str, choices: Collection[str]) -> str:
+def check_choice(value: object, name: str, choices: Collection[str]) -> str:
     """One of the named options."""
     if not isinstance(value, str) or value not in choices:
         raise ValueError(f"{name} is {value!r}; choose one of {', '.join(map(repr, choices))}.")
