@@ -42,14 +42,14 @@ bench: $(STAMP) ## Measure targets and speed beside the peers (ONLY=name for one
 	"$(BIN)/python" -m benchmarks $(ONLY)
 
 refresh: $(STAMP) ## Renew the notebooks' stored outputs (ONLY=name for one notebook)
-	"$(BIN)/python" -m kfin.runner.refresh $(ONLY)
+	"$(BIN)/python" -m scripts.refresh $(ONLY)
 
 results: $(STAMP) ## Run the paper profile and renew the book's scorecard and key figures
 	"$(BIN)/kfin" run all --profile paper --out runs/paper
 	"$(BIN)/python" book/keep_results.py runs/paper
 
 pretrained: $(STAMP) ## Retrain the shipped correlation generator on us399
-	"$(BIN)/python" -m kfin.correlation.pretrain
+	"$(BIN)/python" -m scripts.pretrain
 
 constraints: | $(UV) ## Pin the dependencies anew
 	$(UV) pip compile --quiet --universal --python-version 3.11 --all-extras --no-header \

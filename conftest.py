@@ -7,10 +7,10 @@ import tempfile
 
 import pytest
 
-from kfin.report import FOLDER_VARIABLE, GLUE_PREFIX
+from kfin.report import FOLDER_VARIABLE, JUDGE_VARIABLE
 
-# Glued values are compared in the four-digit listing beside them, tables in their text form.
-NOT_COMPARED = ("stderr", "text/html", f"{GLUE_PREFIX}text/plain")
+# Tables are compared in their text form. nbval would miss the updates to a headline's Markdown.
+NOT_COMPARED = ("stderr", "text/html", "text/markdown")
 
 
 def pytest_configure(config):
@@ -20,6 +20,7 @@ def pytest_configure(config):
     config.add_cleanup(patch.undo)
     patch.setenv("KFIN_DATA", empty.name)
     patch.delenv(FOLDER_VARIABLE, raising=False)
+    patch.delenv(JUDGE_VARIABLE, raising=False)
     patch.setenv("TQDM_DISABLE", "1")
     if not config.getoption("nbval", False):  # a kernel chooses its own inline back end
         patch.setenv("MPLBACKEND", "agg")

@@ -6,7 +6,7 @@ A group is a module ``bench_NAME.py`` whose ``run()`` yields `Target` and `Timin
 import statistics
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
@@ -100,3 +100,19 @@ def timing(
         return Timing(call, size, seconds, peak_mb)
     peer_seconds, peer = min((measure(other)[0], name) for name, other in peers.items())
     return Timing(call, size, seconds, peak_mb, peer, peer_seconds)
+
+
+def family(
+    what: str, cases: Iterable[Timing], median: float = 2, worst: float | None = None
+) -> Iterator[Target | Timing]:
+    """Each case of a seeded family, then its median and worst speed-up against their goals."""
+    rows = []
+    for row in cases:
+        rows.append(row)
+        yield row
+    slowest = min(rows, key=lambda row: row.speed_up)
+    note = f"{len(rows)} cases, peak {max(row.peak_mb for row in rows):,.0f} MB"
+    middle = statistics.median(row.speed_up for row in rows)
+    yield Target(f"{what}: median speed-up", middle, ">=", median, note)
+    goal, note = median if worst is None else worst, f"{slowest.size}, against {slowest.peer}"
+    yield Target(f"{what}: worst speed-up", slowest.speed_up, ">=", goal, note)

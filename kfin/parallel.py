@@ -1,13 +1,19 @@
 """Long loops: progress bars, BLAS threads, and joblib so that any back end can spread them."""
 
 import os
+import sys
 import threading
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ContextDecorator
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
+
+if TYPE_CHECKING:
+    from tqdm import tqdm
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+
+_JOBS_PER_WORKER = 4  # in one round: enough to even out their lengths
 
 
 class _OneBlasThread(ContextDecorator):
@@ -43,23 +49,62 @@ class _OneBlasThread(ContextDecorator):
 one_blas_thread = _OneBlasThread()
 
 
-def progress(items: Iterable[Item], label: str, total: int | None = None) -> Any:
-    """Iterate with a bar that appears only once the loop has taken two seconds."""
-    from tqdm.auto import tqdm
+class _CellLine:
+    """A file whose last line shows under the running cell.
 
-    disable = bool(os.environ.get("TQDM_DISABLE"))  # tqdm's notebook bar does not read it
-    return tqdm(items, desc=label, total=total, delay=2, leave=False, disable=disable)
+    It stands in for tqdm's widget, which a saved notebook shows as an error when reopened.
+    """
+
+    encoding = "utf-8"
+
+    def __init__(self) -> None:
+        self._handle: Any = None
+
+    def write(self, text: str) -> None:
+        from IPython.display import display
+
+        shown = {"text/plain": text.strip()} if text.strip() else {}
+        if self._handle is not None:
+            self._handle.update(shown, raw=True)
+        elif shown:
+            self._handle = display(shown, raw=True, display_id=True)
+
+    def flush(self) -> None:
+        pass
+
+
+def progress(items: Iterable[Item], label: str, total: int | None = None) -> "tqdm[Item]":
+    """Iterate with a bar that appears once the loop has taken two seconds, and then goes away."""
+    from tqdm import tqdm
+
+    options: dict[str, Any] = {"desc": label, "total": total, "delay": 2, "leave": False}
+    if "IPython" in sys.modules and hasattr(sys.modules["IPython"].get_ipython(), "kernel"):
+        options |= {"file": _CellLine(), "position": 0, "ncols": 90}
+    return tqdm(items, disable=bool(os.environ.get("TQDM_DISABLE")), **options)
+
+
+def stream_jobs(
+    function: Callable[[Item], Result], items: Sequence[Item], n_jobs: int | None
+) -> Iterator[Result]:
+    """``map(function, items)``, on `n_jobs` workers of the active joblib back end.
+
+    Results do not depend on the number of workers as long as `items` do not: cut the work into
+    fixed pieces, each with its own seed.
+    """
+    from joblib import Parallel, delayed, effective_n_jobs
+    from joblib.parallel import get_active_backend
+
+    if get_active_backend()[0].supports_return_generator:
+        yield from Parallel(n_jobs, return_as="generator")(map(delayed(function), items))
+        return
+    size = _JOBS_PER_WORKER * effective_n_jobs(n_jobs)
+    with Parallel(n_jobs) as run:  # multiprocessing cannot stream, so it gets a round at a time
+        for start in range(0, len(items), size):
+            yield from run(map(delayed(function), items[start : start + size]))
 
 
 def map_jobs(
     function: Callable[[Item], Result], items: Sequence[Item], n_jobs: int | None, label: str
 ) -> list[Result]:
-    """``[function(item) for item in items]``, on `n_jobs` workers of the active joblib back end.
-
-    Results do not depend on the number of workers as long as `items` do not: cut the work into
-    fixed pieces, each with its own seed.
-    """
-    from joblib import Parallel, delayed
-
-    run = Parallel(n_jobs=n_jobs, return_as="generator")
-    return list(progress(run(delayed(function)(item) for item in items), label, len(items)))
+    """All that `stream_jobs` gives, with a progress bar."""
+    return list(progress(stream_jobs(function, items, n_jobs), label, len(items)))

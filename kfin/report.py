@@ -6,33 +6,51 @@ Each item travels in the metadata of a cell output, from which `kfin run` writes
 import base64
 import csv
 import html
+import inspect
 import io
+import json
 import math
 import os
 import re
+import string
 import sys
+from collections.abc import Mapping, Sequence
 from numbers import Integral, Real
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
 
 import numpy as np
 import pandas as pd
 
 from kfin.checks import check_choice
+from kfin.results import Model, ShownAsTable, as_html, as_text, number
 
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+    from kfin.data import Panel
+
+Plain: TypeAlias = bool | int | float | str
+
+# What failed comes first, here and in the scorecard.
 VERDICTS = {
-    "reproduced": "Reproduced",
-    "corrected": "Reproduced with a correction",
     "not reproduced": "Not reproduced",
+    "inconclusive": "Inconclusive",
+    "not tested": "Not tested",
+    "corrected": "Reproduced with a correction",
+    "reproduced": "Reproduced",
 }
-GLUE_PREFIX = "application/papermill.record/"  # where MyST-NB looks for glued values
+COLOURS = dict(zip(VERDICTS, ["#D55E00", "#CC79A7", "#888888", "#E69F00", "#009E73"], strict=True))
 FOLDER_VARIABLE = "KFIN_OUT"
+JUDGE_VARIABLE = "KFIN_JUDGE"  # set by `kfin run` for the paper profile as it stands
 
-_VERDICT_COLOURS = {"reproduced": "#009E73", "corrected": "#E69F00", "not reproduced": "#D55E00"}
-_SHOWN_ROWS, _SHOWN_COLUMNS = 60, 24
+_NO_VERDICT_COLOUR = "#0072B2"
+_HEADLINE_ID = "kfin-headline"
+_PACKAGE = Path(__file__).resolve().parent
+_KEPT_RESULTS = (_PACKAGE / "paper.json", _PACKAGE.parent / "book/results/paper.json")
 
 
-class Report:
+class Report(Model):
     """A notebook's findings, shown in its cells and kept for the results file.
 
     Files are written only when the environment variable ``KFIN_OUT`` names a folder, as it does
@@ -47,85 +65,130 @@ class Report:
 
     Examples
     --------
-    >>> Report("demo").glue(error=0.0123456, assets=3)
-    error = 0.01235, assets = 3
+    >>> Report("demo").say("The error is {error:.2g} bp on {n} assets.", error=0.0123456, n=3)
+    The error is 0.012 bp on 3 assets.
     """
 
-    def __init__(self, name: str, *panels: Any) -> None:
+    _answer: ClassVar[str] = "*Run the notebook to see its answer here.*"
+
+    def __init__(self, name: str, *panels: "Panel") -> None:
         self.name = _file_name(name)
         for panel in panels:
             text = f"Data: {panel.name}, checksum {panel.checksum[:12]}"
             record = {"kind": "data", "name": str(panel.name), "checksum": panel.checksum}
             _show({"text/plain": text}, record)
 
-    def glue(self, **values: Any) -> None:
-        """Name numbers or text, for the ``glue:text`` role in the notebook's prose."""
-        plain = {name: _plain(value, name) for name, value in values.items()}
-        _glue("value", plain, {"text/plain": _listing(plain)})
+    @classmethod
+    def headline(cls) -> None:
+        """Keep a place at the top of a notebook, which `answer` fills."""
+        _show({"text/markdown": cls._answer}, None, transient={"display_id": _HEADLINE_ID})
 
-    def timing(self, **values: float) -> None:
-        """Like `glue`, for wall-clock seconds and their ratios, which are never compared."""
-        plain = {name: _plain(value, name) for name, value in values.items()}
-        _glue("timing", plain, {"text/html": f"<pre>{html.escape(_listing(plain))}</pre>"})
+    def answer(self, template: str, /, **values: object) -> None:
+        """Like `say`, but the text goes where `headline` stands."""
+        Report._answer, record = _fill(template, values), _values("value", values)
+        shown = {"text/markdown": Report._answer}
+        _show(shown, record, transient={"display_id": _HEADLINE_ID}, update=True)
 
-    def table(self, name: str, frame: Any) -> None:
+    def say(self, template: str, /, **values: object) -> None:
+        """Show Markdown with this run's numbers in its ``{name:format}`` fields, and record them.
+
+        Text among the values stays text. A brace of the template's own is doubled.
+        """
+        _show({"text/markdown": _fill(template, values)}, _values("value", values))
+
+    def glue(self, **values: object) -> None:
+        """List named numbers or text, and record them in the results file."""
+        _show({"text/plain": _listing(values)}, _values("value", values))
+
+    def timing(self, template: str = "", /, **values: float) -> None:
+        """Like `say`, for wall-clock seconds and their ratios, which are never compared."""
+        text = _fill(template, values) if template else markdown_text(_listing(values))
+        _show({"text/markdown": text}, _values("timing", values))
+
+    def table(self, name: str, frame: pd.DataFrame | pd.Series | Model | ShownAsTable) -> None:
         """Show a DataFrame, a Series or a result's summary, and write all of it as NAME.csv."""
         if isinstance(frame, pd.Series):
             frame = frame.to_frame(name if frame.name is None else frame.name)
-        elif not isinstance(frame, pd.DataFrame):
-            frame = frame.summary()
-        file = self._write(f"{_file_name(name)}.csv", _spreadsheet(frame))
-        options = {"float_format": short, "max_rows": _SHOWN_ROWS, "max_cols": _SHOWN_COLUMNS}
-        with pd.option_context("display.max_colwidth", None):
-            text, table = frame.to_string(**options), frame.to_html(border=0, **options)
-        page = f'<div class="mathjax_ignore tex2jax_ignore" style="overflow-x:auto">{table}</div>'
-        _show({"text/plain": text, "text/html": page}, {"kind": "table", "file": file})
+        table = frame if isinstance(frame, pd.DataFrame) else frame.summary()
+        file = self._write(f"{_file_name(name)}.csv", _spreadsheet(table))
+        shown = {"text/plain": as_text(table), "text/html": as_html(table)}
+        _show(shown, {"kind": "table", "file": file})
 
-    def figure(self, name: str, axes: Any, key: bool = False) -> None:
+    def figure(
+        self, name: str, axes: "Axes | np.ndarray | dict", key: bool = False, *, caption: str = ""
+    ) -> None:
         """Show the figure of some Axes, write it as NAME.png and close it.
 
-        `key` marks the notebook's one figure for the book's front page.
+        `caption` says in plain text what it shows, and is also its alt text. `key` marks the
+        notebook's one figure for the book's front page.
         """
         import matplotlib.pyplot as plt
 
         from kfin.plots.style import styled
 
-        first = np.ravel(list(axes.values()) if isinstance(axes, dict) else axes)[0]
+        first = np.ravel(np.array(list(axes.values()) if isinstance(axes, dict) else axes))[0]
         figure, image = first.figure.figure, io.BytesIO()
         styled(figure.savefig)(image, format="png", dpi=100, facecolor="white")
         plt.close(figure)
         file = self._write(f"{_file_name(name)}.png", image.getvalue())
         titles = [figure.get_suptitle(), *(panel.get_title() for panel in figure.axes)]
-        description = "; ".join(filter(None, titles)) or name
+        description = caption or "; ".join(filter(None, titles)) or name
         shown = {
             "text/plain": f"<Figure {name}>",
             "image/png": base64.b64encode(image.getvalue()).decode(),
         }
-        record = {"kind": "figure", "file": file, "key": key, "description": description}
-        _show(shown, record)
+        _show(shown, {"kind": "figure", "file": file, "key": key, "description": description})
+        if caption:
+            _show({"text/markdown": f"*{markdown_text(caption)}*"}, None)
 
-    def claim(self, place: str, statement: str, *, measured: str, verdict: str) -> None:
-        """Give the verdict on one figure or claim of a paper, for the book's scorecard.
+    def claim(
+        self, place: str, statement: str, *, measured: str, verdict: str, why: str = ""
+    ) -> None:
+        """Check one figure or claim of a paper, for the book's scorecard.
+
+        A claim has one verdict, that of the paper profile. A shipped notebook at its defaults
+        quotes it, and a run on other data or parameters shows its measurements alone.
 
         Parameters
         ----------
         place
-            Where the paper makes it, such as "Figure 6".
-        statement, measured
-            What the paper says and what this run found, as plain text.
+            Where the paper makes it, such as "Figure 6"; one name for each claim.
+        statement, measured, why
+            What the paper says, what this run found and the verdict's reason, as plain text.
         verdict
-            "reproduced", "corrected" (reproduced with a correction) or "not reproduced".
+            The outcome of this run's test: "reproduced", "corrected" (reproduced with a
+            correction), "not reproduced", "inconclusive" or "not tested".
         """
-        title = f"{place}: {VERDICTS[check_choice(verdict, 'verdict', VERDICTS)].lower()}"
-        lines = [f"The paper: {statement}", f"Measured: {measured}"]
-        page = (
-            '<div class="mathjax_ignore tex2jax_ignore" style="margin:.5em 0;padding:.2em .8em;'
-            f'border-left:4px solid {_VERDICT_COLOURS[verdict]}"><b>{html.escape(title)}</b><br>'
-            f"{'<br>'.join(map(html.escape, lines))}</div>"
-        )
-        record = {"place": place, "statement": statement, "measured": measured, "verdict": verdict}
-        shown = {"text/plain": "\n".join([title, *lines]), "text/html": page}
-        _show(shown, {"kind": "claim", **record})
+        check_choice(verdict, "verdict", VERDICTS)
+        record = {"kind": "claim", "place": place, "statement": statement, "measured": measured}
+        lines = [f"The paper: {statement}", f"Measured here: {measured}"]
+        if os.environ.get(JUDGE_VARIABLE):
+            judged, reasons = {"verdict": verdict, "why": why}, [why]
+            record |= judged
+        elif judged := self._kept_claims().get(place, {}):
+            reasons = [f"Under the paper profile, which decides: {judged['measured']}"]
+            reasons.append(judged.get("why", ""))
+        else:
+            _show(_box(place, lines, _NO_VERDICT_COLOUR), record)
+            return
+        title = f"{place}: {VERDICTS[judged['verdict']].lower()}"
+        _show(_box(title, lines, COLOURS[judged["verdict"]], reasons), record)
+
+    def finding(self, title: str, text: str) -> None:
+        """State, in plain text, a result that is ours and not a claim of the papers."""
+        record = {"kind": "finding", "title": title, "text": text}
+        _show(_box(f"Our finding: {title}", [text], _NO_VERDICT_COLOUR), record)
+
+    def _kept_claims(self) -> dict[str, dict[str, str]]:
+        """The paper profile's claims, if this is a shipped notebook with its own parameters."""
+        path, shell = next(filter(Path.is_file, _KEPT_RESULTS), None), _shell()
+        runs = json.loads(path.read_bytes())["notebooks"] if path and shell else {}
+        for notebook, run in runs.items():
+            if notebook.partition("_")[2] == self.name and "defaults" in run:
+                used = {name: shell.user_ns.get(name) for name in run["defaults"]}
+                if json.loads(json.dumps(used, default=repr)) == run["defaults"]:
+                    return {claim["place"]: claim for claim in run["claims"]}
+        return {}
 
     def _write(self, name: str, content: bytes) -> str:
         file = f"{self.name}/{name}"
@@ -133,11 +196,6 @@ class Report:
             Path(folder, self.name).mkdir(parents=True, exist_ok=True)
             Path(folder, file).write_bytes(content)
         return file
-
-
-def short(number: float) -> str:
-    """Four significant digits, or whole units between ten thousand and a million."""
-    return f"{number:,.0f}" if 9999.5 <= abs(number) < 1e6 else f"{number + 0.0:.4g}"
 
 
 def markdown_text(text: str) -> str:
@@ -149,24 +207,52 @@ def markdown_text(text: str) -> str:
     return escaped
 
 
-def _show(shown: dict[str, str], record: dict[str, Any], metadata: Any = None) -> None:
-    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
-    if shell is not None:
-        shell.display_pub.publish(shown, {"kfin": record, **(metadata or {})})
-    elif "text/plain" in shown:
-        print(shown["text/plain"])
+def _shell() -> Any:
+    return sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
 
 
-def _glue(kind: str, values: dict[str, Any], listing: dict[str, str]) -> None:
-    """One hidden output per value. The first also lists them all, which the book leaves out."""
-    for position, (name, value) in enumerate(values.items()):
-        shown = {f"{GLUE_PREFIX}text/plain": repr(value), **(listing if position == 0 else {})}
-        finite = not isinstance(value, float) or math.isfinite(value)
-        record = {"kind": kind, "name": name, "value": value if finite else repr(value)}
-        _show(shown, record, {"scrapbook": {"name": name, "mime_prefix": GLUE_PREFIX}})
+def _show(shown: dict[str, str], record: dict[str, Any] | None, **options: object) -> None:
+    if shell := _shell():
+        shell.display_pub.publish(shown, {"kfin": record} if record else {}, **options)
+    else:
+        print(shown.get("text/plain") or html.unescape(shown["text/markdown"]))
 
 
-def _plain(value: Any, name: str) -> bool | int | float | str:
+def _box(title: str, lines: list[str], colour: str, reasons: Sequence[str] = ()) -> dict[str, str]:
+    """The text form, which nbval compares, has this run's own lines alone."""
+    body = "<br>".join(map(html.escape, filter(None, [*lines, *reasons])))
+    page = (
+        '<div class="mathjax_ignore tex2jax_ignore" style="margin:.5em 0;padding:.2em .8em;'
+        f'border-left:4px solid {colour}"><b>{html.escape(title)}</b><br>{body}</div>'
+    )
+    return {"text/plain": "\n".join([title, *lines]), "text/html": page}
+
+
+class _Prose(string.Formatter):
+    def format_field(self, value: Plain, style: str) -> str:
+        if isinstance(value, str):
+            return markdown_text(value)
+        return number(value) if isinstance(value, float) and not style else format(value, style)
+
+
+def _fill(template: str, values: Mapping[str, object]) -> str:
+    plain = {name: _plain(value, name) for name, value in values.items()}
+    try:
+        return _Prose().vformat(inspect.cleandoc(template), (), plain)
+    except LookupError as error:
+        raise ValueError(
+            f"The template has a field {error} with no value; pass one, or double its braces."
+        ) from None
+
+
+def _values(kind: str, values: Mapping[str, object]) -> dict[str, Any]:
+    plain = {name: _plain(value, name) for name, value in values.items()}
+    # JSON has no infinity or NaN.
+    odd = {k: repr(v) for k, v in plain.items() if isinstance(v, float) and not math.isfinite(v)}
+    return {"kind": kind, "values": plain | odd}
+
+
+def _plain(value: object, name: str) -> Plain:
     if isinstance(value, bool | np.bool_):
         return bool(value)
     if isinstance(value, Integral):
@@ -179,16 +265,17 @@ def _plain(value: Any, name: str) -> bool | int | float | str:
         return _plain(value[()], name)
     if isinstance(value, list | tuple | pd.Index):
         items = [_plain(item, name) for item in value]
-        return ", ".join(short(item) if isinstance(item, float) else str(item) for item in items)
+        return ", ".join(number(item) if isinstance(item, float) else str(item) for item in items)
     if isinstance(value, np.ndarray | pd.Series | pd.DataFrame):
-        raise ValueError(f"{name} has shape {value.shape}; glue one number, or show a table.")
+        raise ValueError(f"{name} has shape {value.shape}; pass one number, or show a table.")
     return str(value)
 
 
-def _listing(values: dict[str, Any]) -> str:
+def _listing(values: Mapping[str, object]) -> str:
+    plain = {name: _plain(value, name) for name, value in values.items()}
     return ", ".join(
-        f"{name} = {short(value) if isinstance(value, float) else value}"
-        for name, value in values.items()
+        f"{name} = {number(value) if isinstance(value, float) else value}"
+        for name, value in plain.items()
     )
 
 

@@ -40,6 +40,9 @@ def styled(draw: Callable[Arguments, Drawn]) -> Callable[Arguments, Drawn]:
 
     @wraps(draw)
     def draw_styled(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Drawn:
+        # A back end that loads inside the context loses its interactive setting on leaving it,
+        # and the user's own figures stop appearing.
+        plt.draw_if_interactive()  # loads it
         with mpl.rc_context(_SETTINGS):
             return draw(*args, **kwargs)
 

@@ -14,7 +14,7 @@ from jupyter_client.kernelspec import KernelSpecManager
 from nbclient.exceptions import DeadKernelError
 from nbformat import NotebookNode
 
-from kfin.report import FOLDER_VARIABLE
+from kfin.report import FOLDER_VARIABLE, JUDGE_VARIABLE
 from kfin.runner import RunError
 
 _WIDGET = "application/vnd.jupyter.widget-view+json"
@@ -47,12 +47,18 @@ class _ThisPython(AsyncKernelManager):
         super().__init__(kernel_spec_manager=KernelSpecManager(kernel_dirs=[]), **options)
 
 
-def execute(notebook: Path, parameters: dict[str, Any], folder: Path) -> NotebookNode:
-    """Run a notebook in the working directory, with its copy, tables and figures in `folder`."""
+def execute(
+    notebook: Path, parameters: dict[str, Any], folder: Path, judge: bool = False
+) -> NotebookNode:
+    """Run a notebook in the working directory, with its copy, tables and figures in `folder`.
+
+    Only a run that is to `judge` gives verdicts of its own.
+    """
     copy = folder / notebook.name
     # papermill reads braces in a path as a template.
     paths = [re.sub(r"[{}]", r"\g<0>\g<0>", str(path.resolve())) for path in (notebook, copy)]
     environment = {FOLDER_VARIABLE: str(folder.resolve()), "TQDM_DISABLE": "1"}
+    environment[JUDGE_VARIABLE] = "1" if judge else ""
     # papermill cannot read `str | None`, and would call such a parameter unknown.
     logging.getLogger("papermill").setLevel(logging.ERROR)
     try:
@@ -86,7 +92,7 @@ def execute(notebook: Path, parameters: dict[str, Any], folder: Path) -> Noteboo
 
 
 def _drop_widgets(notebook: NotebookNode) -> None:
-    """A widget, such as a progress bar, would make the book fetch scripts from the network."""
+    """A widget, such as a user's progress bar, would make the book fetch scripts from the network."""
     notebook.metadata.pop("widgets", None)
     for cell in notebook.cells:
         if cell.cell_type == "code":

@@ -6,20 +6,22 @@ import re
 import shutil
 import sys
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from importlib import metadata
 from pathlib import Path
 from typing import Any
 
 import nbformat
+from filelock import FileLock, Timeout
 
 from kfin.runner import RunError
-from kfin.runner.findings import fill_prose, findings
+from kfin.runner.findings import findings
 from kfin.runner.notebooks import execute, find_notebooks, short_name
 from kfin.runner.parameters import choose, in_effect
 from kfin.storage import atomic_write
 
-RESULTS = "results.json"
+RESULTS, LOCK = "results.json", ".lock"
 
 
 def run(name: str, profile: str, given: dict[str, str], out: Path) -> int:
@@ -32,12 +34,13 @@ def run(name: str, profile: str, given: dict[str, str], out: Path) -> int:
         )
     read_results(out)
     failed = []
-    for notebook, parameters in zip(notebooks, chosen, strict=True):
-        try:
-            print(_run_one(notebook, profile, parameters, out), flush=True)
-        except RunError as error:
-            print(error, file=sys.stderr, flush=True)
-            failed.append(notebook.name)
+    with _alone_in(out):
+        for notebook, parameters in zip(notebooks, chosen, strict=True):
+            try:
+                print(_run_one(notebook, profile, parameters, out), flush=True)
+            except RunError as error:
+                print(error, file=sys.stderr, flush=True)
+                failed.append(notebook.name)
     if failed and len(notebooks) > 1:
         print(f"Failed: {', '.join(failed)}", file=sys.stderr)
     return len(failed)
@@ -62,18 +65,36 @@ def write_results(results: dict[str, Any], path: Path) -> None:
         file.write(f"{json.dumps(ordered, indent=1, ensure_ascii=False)}\n".encode())
 
 
+@contextmanager
+def _alone_in(folder: Path) -> Iterator[None]:
+    """Hold the folder's lock, which the system releases even if this process is killed."""
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        held = FileLock(folder / LOCK).acquire(timeout=0)
+    except Timeout:
+        raise RunError(
+            f"Another kfin run is writing to {folder}; wait for it, or choose another --out."
+        ) from None
+    with held:
+        yield
+
+
+def _is_paper_run(notebook: Path, profile: str, used: dict[str, Any]) -> bool:
+    return profile == "paper" and used == in_effect(notebook, choose([notebook], profile, {})[0])
+
+
 def _run_one(notebook: Path, profile: str, parameters: dict[str, Any], out: Path) -> str:
     # Work aside, so that a failure leaves the last good outputs as they are.
     aside = out / f"unfinished-{short_name(notebook)}"
     shutil.rmtree(aside, ignore_errors=True)
     aside.mkdir(parents=True)
     start = time.perf_counter()
-    executed = execute(notebook, parameters, aside)
-    seconds = time.perf_counter() - start
-    fill_prose(executed, notebook.name)
-    found, timings = findings(executed)
     used = in_effect(notebook, parameters)
+    executed = execute(notebook, parameters, aside, judge=_is_paper_run(notebook, profile, used))
+    seconds = time.perf_counter() - start
+    found, timings = findings(executed)
     provenance = {"profile": profile, "parameters": used, "seed": used.get("seed")}
+    provenance |= {"defaults": in_effect(notebook, {})}
     provenance |= {"data": found["data"], "versions": _versions()}
     executed.metadata.kfin = provenance
     nbformat.write(executed, aside / notebook.name)

@@ -1,7 +1,7 @@
-"""Renew the outputs stored in the notebooks: ``python -m kfin.runner.refresh [NAME ...]``."""
+"""Renew the outputs stored in the notebooks: ``python -m scripts.refresh [NAME ...]``."""
 
+import ast
 import contextlib
-import copy
 import sys
 import tempfile
 from pathlib import Path
@@ -9,7 +9,6 @@ from pathlib import Path
 import nbformat
 
 from kfin.runner import RunError
-from kfin.runner.findings import fill_prose
 from kfin.runner.notebooks import execute, find_notebooks
 from kfin.storage import atomic_write
 
@@ -19,6 +18,13 @@ _METADATA = {
 }
 
 
+def is_prose(source: str) -> bool:
+    """Whether a cell only shows text, so that its code is of no use to a reader."""
+    calls = ("report.say(", "report.answer(", "report.timing(", "kfin.Report.headline(")
+    lines = [ast.unparse(node) for node in ast.parse(source).body]
+    return {line.startswith(calls) for line in lines if line != "import kfin"} == {True}
+
+
 def refresh(path: Path) -> None:
     """Run a notebook as nbval will, and store its outputs with nothing of this machine's."""
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(path.parent):
@@ -26,14 +32,19 @@ def refresh(path: Path) -> None:
             notebook = execute(path, {}, Path(folder))
         except RunError as error:
             raise RunError(str(error).rpartition("\n")[0]) from None  # the copy is not kept
-    fill_prose(copy.deepcopy(notebook), path.name)  # fails now, rather than in the book
     notebook.metadata = nbformat.from_dict(_METADATA)
     notebook.nbformat_minor = 5
     for number, cell in enumerate(notebook.cells):
         cell.id = f"cell-{number}"
         for key in ("papermill", "execution"):
             cell.metadata.pop(key, None)
-        if not cell.metadata.get("tags"):
+        tags = set(cell.metadata.get("tags", [])) - {"remove-input"}
+        cell.metadata.pop("jupyter", None)
+        if cell.cell_type == "code" and is_prose(cell.source):
+            tags.add("remove-input")
+            cell.metadata.jupyter = {"source_hidden": True}
+        cell.metadata.tags = sorted(tags)
+        if not tags:
             cell.metadata.pop("tags", None)
         for output in list(cell.get("outputs", [])):
             if output.get("name") == "stderr":
