@@ -9,6 +9,7 @@ STAMP := $(ENV)/.kfin-installed
 UV := $(or $(shell command -v uv 2>/dev/null),.uv/bin/uv)
 # uv ignores PIP_FIND_LINKS, and without either flag it fetches torch's CUDA build.
 TORCH := $(if $(PIP_FIND_LINKS),$(addprefix --find-links ,$(PIP_FIND_LINKS)),--torch-backend cpu)
+INSTALL := $(UV) pip install --quiet --compile-bytecode --python "$(BIN)/python" $(TORCH) -c constraints.txt
 
 .DEFAULT_GOAL := help
 .PHONY: help install reproduce test lint lab book bench refresh results pretrained constraints clean
@@ -33,20 +34,24 @@ lint: $(STAMP) ## Run the static checks alone
 	"$(BIN)/lint-imports"
 
 lab: $(STAMP) ## Open the notebooks in JupyterLab
-	PATH="$(abspath $(BIN)):$$PATH" "$(BIN)/jupyter" lab notebooks
+	PATH="$(abspath $(BIN)):$$PATH" "$(BIN)/jupyter" lab --LabApp.default_url=/lab/tree/notebooks
 
 book: $(STAMP) ## Build the book from the notebooks' stored outputs
 	"$(BIN)/python" book/build.py notebooks
 
 bench: $(STAMP) ## Measure targets and speed beside the peers (ONLY=name for one group)
+	$(INSTALL) -e ".[bench]"
 	"$(BIN)/python" -m benchmarks $(ONLY)
+	"$(BIN)/python" -m scripts.readme
 
 refresh: $(STAMP) ## Renew the notebooks' stored outputs (ONLY=name for one notebook)
 	"$(BIN)/python" -m scripts.refresh $(ONLY)
 
-results: $(STAMP) ## Run the paper profile and renew the book's scorecard and key figures
+results: $(STAMP) ## Run the paper profile and renew the scorecard, the README's figures and the stored outputs
 	"$(BIN)/kfin" run all --profile paper --out runs/paper
 	"$(BIN)/python" book/keep_results.py runs/paper
+	"$(BIN)/python" -m scripts.readme
+	"$(BIN)/python" -m scripts.refresh
 
 pretrained: $(STAMP) ## Retrain the shipped correlation generator on us399
 	"$(BIN)/python" -m scripts.pretrain
@@ -64,6 +69,5 @@ clean: ## Remove runs and the built book
 
 $(STAMP): pyproject.toml constraints.txt | $(UV)
 	test -x "$(BIN)/python" || $(UV) venv --quiet --python $(PYTHON) "$(ENV)"
-	$(UV) pip install --quiet --compile-bytecode --python "$(BIN)/python" $(TORCH) \
-		-c constraints.txt -e ".[dev]"
+	$(INSTALL) -e ".[dev]"
 	touch "$@"

@@ -19,6 +19,7 @@ sphinx:
       - sphinx-mathjax-offline
       - sphinx.ext.autodoc
       - sphinx.ext.napoleon
+      - sphinx.ext.viewcode
       - sphinx_book_theme
       - sphinx_comments
       - sphinx_copybutton
@@ -33,6 +34,8 @@ sphinx:
     html_theme_options:
       navbar_persistent: []  # or the search bar shows twice
     myst_heading_anchors: 3
-    napoleon_use_ivar: true
+    napoleon_custom_sections: [[Attributes, params_style]]  # which can share an entry
     napoleon_use_rtype: false
+    nb_render_markdown_format: myst
+    strip_signature_backslash: true  # or Napoleon reads a trailing underscore as a link
     toc_object_entries_show_parents: hide

@@ -7,11 +7,15 @@ import re
 import shutil
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import nbformat
-from generated import Generated, api_pages, section_label
+from api_pages import api_pages, calls_used
+from generated import Generated, section_label
+from keep_results import keep
 
+from kfin.runner import RunError
 from kfin.runner.findings import HEADING, records
 from kfin.runner.notebooks import find_notebooks
 
@@ -37,10 +41,19 @@ def add_chapter(path: Path, folder: Path) -> None:
     for cell in notebook.cells:
         if cell.cell_type == "markdown":
             cell.source = HEADING.sub(label, flatten_links(cell.source))
+        for shown in [output.get("data", {}) for output in cell.get("outputs", [])]:
+            if "text/markdown" in shown:
+                shown["text/markdown"] = flatten_links(shown["text/markdown"])
+    code = "\n".join(cell.source for cell in notebook.cells if cell.cell_type == "code")
+    if links := calls_used(code):
+        notebook.cells.append(nbformat.v4.new_markdown_cell(f"## In the API\n\n{links}"))
     for cell, _, record in records(notebook):
         if record["kind"] == "figure":
             cell.metadata["mystnb"] = {"image": {"alt": record["description"]}}
-        elif record["kind"] == "claim":  # its code would say the verdict twice, so fold it
+        elif record["kind"] in (
+            "claim",
+            "finding",
+        ):  # its code would say the same again
             cell.metadata.tags = sorted({*cell.metadata.get("tags", []), "hide-input"})
     nbformat.write(notebook, folder / path.name)
 
@@ -51,6 +64,8 @@ def assemble(notebooks: list[Path], source: Path) -> None:
     (source / "api").mkdir()
     for path in notebooks:
         add_chapter(path, source)
+    with suppress(RunError):  # chapters of the paper profile bring their own scorecard
+        keep(notebooks[0].parent, find_notebooks("all"), source / "results")
     generated = Generated(source)
     for page in source.glob("*.md"):
         text = flatten_links(page.read_text(encoding="utf-8"))
@@ -73,7 +88,11 @@ def main(folder: Path) -> int:
     assemble(notebooks, build / "source")
     builder = [sys.executable, "-c", "from jupyter_book.cli.main import main; main()", "build"]
     options = ["--path-output", str(BOOK), "--warningiserror", "--keep-going", "--quiet"]
-    return subprocess.run([*builder, str(build / "source"), *options], check=False).returncode
+    failed = subprocess.run([*builder, str(build / "source"), *options], check=False).returncode
+    if not failed:
+        for path in notebooks:  # a download is the notebook itself, without the book's markup
+            shutil.copy(path, build / "html" / "_sources")
+    return failed
 
 
 if __name__ == "__main__":

@@ -3,9 +3,7 @@
 A page asks for one with a line such as ``<!-- generated: scorecard -->``.
 """
 
-import ast
 import importlib
-import inspect
 import json
 import re
 from collections import Counter
@@ -16,7 +14,7 @@ from typing import Any
 import nbformat
 
 import kfin
-from kfin.report import VERDICTS, markdown_text
+from kfin.report import COLOURS, VERDICTS, markdown_text
 from kfin.runner.findings import HEADING
 
 PACKAGE = Path(kfin.__file__).parent
@@ -52,18 +50,37 @@ class Generated:
         counts = Counter(claim["verdict"] for run in self.runs.values() for claim in run["claims"])
         if not counts:
             return "No results have been kept yet: run `make results`."
-        parts = [f"**{counts[verdict]}** {name.lower()}" for verdict, name in VERDICTS.items()]
-        return f"Of {counts.total()} figures and claims: {', '.join(parts)}."
+        parts = [f"**{counts[v]}** {name.lower()}" for v, name in VERDICTS.items() if counts[v]]
+        return f"Of {counts.total()} figures and claims: {', '.join(reversed(parts))}."
+
+    def failures(self) -> str:
+        """Every claim that did not hold as its paper states it, the worst verdict first."""
+        return "\n".join(
+            f"- {_badge(verdict)} {self._place(name, claim)}, in {self._title(name)}. "
+            + markdown_text(claim["why"])
+            for verdict in list(VERDICTS)[:-1]
+            for name, run in self.runs.items()
+            for claim in run["claims"]
+            if claim["verdict"] == verdict
+        )
+
+    def findings(self) -> str:
+        return "\n".join(
+            f"- [{markdown_text(finding['title'])}]({self._link(name, finding['heading'])}). "
+            + markdown_text(finding["text"])
+            for name, run in self.runs.items()
+            for finding in run["findings"]
+        )
 
     def scorecard(self) -> str:
         parts = []
         for name, run in self.runs.items():
             rows = [
                 [
-                    f"[{markdown_text(claim['place'])}]({self._link(name, claim['heading'])})",
+                    self._place(name, claim),
                     markdown_text(claim["statement"]),
                     markdown_text(claim["measured"]),
-                    f"**{VERDICTS[claim['verdict']]}**",
+                    f"{_badge(claim['verdict'])} {markdown_text(claim['why'])}",
                 ]
                 for claim in run["claims"]
             ]
@@ -101,16 +118,27 @@ class Generated:
                 parts.append(table(header, map(_target_row, group["targets"])))
             if group["timings"]:
                 header = ["Call and size", "Time", "Peak MB", "Speed-up over the fastest peer"]
-                parts.append(table(header, map(_timing_row, group["timings"])))
+                rows = table(header, map(_timing_row, group["timings"]))
+                parts.append(f"::::{{dropdown}} Every case timed\n\n{rows}\n\n::::")
         return "\n\n".join(parts)
 
     def limits(self) -> str:
         return table(["What", "At most", "Constant"], _limits())
 
+    def _title(self, notebook: str) -> str:
+        return f"*{self.headings[notebook][0]}*"
+
+    def _place(self, notebook: str, claim: dict[str, str]) -> str:
+        return f"[{markdown_text(claim['place'])}]({self._link(notebook, claim['heading'])})"
+
     def _link(self, notebook: str, heading: str) -> str:
         # Results kept before a heading was reworded still lead to the chapter.
         known = heading in self.headings[notebook]
         return f"#{section_label(notebook, heading)}" if known else f"{notebook}.ipynb"
+
+
+def _badge(verdict: str) -> str:
+    return f'<span class="verdict" style="--colour:{COLOURS[verdict]}">{VERDICTS[verdict]}</span>'
 
 
 def _target_row(target: dict[str, Any]) -> list[str]:
@@ -149,34 +177,3 @@ def _limits() -> Iterator[list[str]]:
             what = comment or name.removeprefix("MAX_").replace("_", " ").lower()
             value = getattr(importlib.import_module(module), name)
             yield [markdown_text(what[0].upper() + what[1:]), f"{value:,}", f"`{module}.{name}`"]
-
-
-def api_pages() -> dict[str, str]:
-    """A page for the top level and for each subpackage, from the names in its ``__init__.pyi``."""
-    pages = {}
-    for stub in [PACKAGE / "__init__.pyi", *sorted(PACKAGE.glob("*/__init__.pyi"))]:
-        module = importlib.import_module(".".join(stub.parent.relative_to(PACKAGE.parent).parts))
-        entries = [
-            _api_entry(module, alias.name)
-            for node in ast.parse(stub.read_text(encoding="utf-8")).body
-            # The top level's page leaves a subpackage's names to that subpackage's page.
-            if isinstance(node, ast.ImportFrom) and (stub.parent / f"{node.module}.py").exists()
-            for alias in node.names
-        ]
-        directives = "\n\n".join([f".. currentmodule:: {module.__name__}", *entries])
-        pages[module.__name__] = (
-            f"# {module.__name__}\n\n{module.__doc__}\n\n```{{eval-rst}}\n{directives}\n```\n"
-        )
-    return pages
-
-
-def _api_entry(module: Any, name: str) -> str:
-    member = getattr(module, name)
-    if inspect.isclass(member):
-        # scikit-learn adds these to every estimator.
-        added = "set_fit_request, set_predict_request, set_score_request"
-        return f".. autoclass:: {name}\n   :members:\n   :exclude-members: {added}"
-    if callable(member):
-        return f".. autofunction:: {name}"
-    value = tuple(member) if isinstance(member, dict) else member
-    return f".. py:data:: {name}\n   :value: {value!r}"

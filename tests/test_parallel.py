@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
@@ -20,3 +23,13 @@ def test_the_callers_blas_threads_come_back_after_nesting_and_errors():
             raise ZeroDivisionError
         assert blas_threads() == before
         assert 2 in before
+
+
+def test_the_multiprocessing_back_end_gives_every_result_in_order():
+    code = """
+import joblib
+from kfin.parallel import map_jobs
+with joblib.parallel_config(backend="multiprocessing"):
+    assert map_jobs(abs, range(-20, 0), 2, "signs") == list(range(20, 0, -1))
+"""
+    subprocess.run([sys.executable, "-c", code], check=True)  # it forks, so not from here

@@ -1,5 +1,6 @@
 import csv
 import html
+import json
 import re
 from types import SimpleNamespace
 
@@ -10,7 +11,9 @@ import pandas as pd
 import pytest
 from markdown_it import MarkdownIt
 
-from kfin.report import GLUE_PREFIX, Report, markdown_text, short
+from kfin import report as reporting
+from kfin.report import Report, markdown_text
+from kfin.results import number as short
 
 AWKWARD = [
     "=SUM(A1)",
@@ -30,20 +33,54 @@ AWKWARD = [
 @pytest.fixture
 def shown(monkeypatch):
     outputs = []
-    publisher = SimpleNamespace(publish=lambda *output: outputs.append(output))
+    publisher = SimpleNamespace(publish=lambda *output, **_: outputs.append(output))
+    shell = SimpleNamespace(display_pub=publisher, user_ns={"size": 3, "data": "us20"})
     plt.close(plt.figure())  # pyplot would hook itself into the stand-in shell
-    monkeypatch.setattr(IPython, "get_ipython", lambda: SimpleNamespace(display_pub=publisher))
+    monkeypatch.setattr(IPython, "get_ipython", lambda: shell)
     return outputs
 
 
-def test_glue_is_precise_for_the_prose_and_rounded_for_nbval(shown):
+def test_values_are_precise_in_the_record_and_rounded_for_nbval(shown):
     Report("demo").glue(level=np.float64(123.456789), n=np.int64(7), day=pd.Timestamp("2020-01-02"))
-    assert [data[f"{GLUE_PREFIX}text/plain"] for data, _ in shown] == [
-        "123.45679",
-        "7",
-        "'2020-01-02'",
-    ]
-    assert shown[0][0]["text/plain"] == "level = 123.5, n = 7, day = 2020-01-02"
+    [(data, metadata)] = shown
+    assert metadata["kfin"]["values"] == {"level": 123.45679, "n": 7, "day": "2020-01-02"}
+    assert data["text/plain"] == "level = 123.5, n = 7, day = 2020-01-02"
+
+
+def test_prose_has_the_runs_numbers_and_keeps_names_as_text(shown):
+    Report("demo").say("**{name}** lost {loss} ({share:.0%})", name="*A*", loss=1e5, share=0.25)
+    assert shown[0][0]["text/markdown"] == "**&#42;A&#42;** lost 100,000 (25%)"
+
+
+def test_a_headline_run_again_keeps_its_answer(shown, monkeypatch):
+    monkeypatch.setattr(Report, "_answer", Report._answer)
+    Report.headline()
+    Report("demo").answer("It is {n}.", n=4)
+    Report.headline()
+    assert [data["text/markdown"] for data, _ in shown[1:]] == ["It is 4."] * 2
+
+
+@pytest.mark.parametrize(
+    ("judge", "size", "title", "recorded"),
+    [
+        ("1", 9, "Figure 1: reproduced", "reproduced"),
+        ("", 3, "Figure 1: inconclusive", None),
+        ("", 4, "Figure 1", None),
+    ],
+    ids=["paper profile", "defaults", "own parameters"],
+)
+def test_only_the_paper_profile_judges(judge, size, title, recorded, shown, tmp_path, monkeypatch):
+    kept = {"place": "Figure 1", "measured": "2 bp", "verdict": "inconclusive", "why": "Too few."}
+    run = {"defaults": {"size": size, "data": "us20"}, "claims": [kept]}
+    (tmp_path / "paper.json").write_text(json.dumps({"notebooks": {"01_demo": run}}))
+    monkeypatch.setattr(reporting, "_KEPT_RESULTS", [tmp_path / "paper.json"])
+    monkeypatch.setenv("KFIN_JUDGE", judge)
+    Report("demo").claim("Figure 1", "1 bp", measured="3 bp", verdict="reproduced", why="Close.")
+    [(data, metadata)] = shown
+    assert data["text/plain"].splitlines()[0] == title
+    assert metadata["kfin"].get("verdict") == recorded
+    assert ("Too few." in data["text/html"]) == (size == 3)
+    assert ("Close." in data["text/html"]) == bool(judge)
 
 
 def test_a_thousandth_always_shows_in_the_text():
@@ -95,3 +132,5 @@ def test_mistakes_are_named():
         report.table("a/b", pd.DataFrame())
     with pytest.raises(ValueError, match=r"errors has shape \(3,\)"):
         report.glue(errors=np.ones(3))
+    with pytest.raises(ValueError, match="field 'error' with no value"):
+        report.say("{error}")

@@ -190,9 +190,8 @@ def test_only_storable_classes_are_built_and_no_other_code_is_imported(name, mes
 
 
 def test_a_class_that_has_moved_is_still_found(path):
-    kfin.save(1, path)
-    moved = ["object", "KernelGenerator", "kfin.rkhs.former_home", {}]
-    rewrite(path, lambda contents, _: contents.update(model=moved))
+    kfin.save(kfin.KernelGenerator(), path)
+    rewrite(path, lambda contents, _: contents["model"][2].__setitem__(2, "kfin.rkhs.former_home"))
     code = f"import kfin; assert type(kfin.load({str(path)!r})) is kfin.KernelGenerator"
     subprocess.run([sys.executable, "-c", code], check=True)
 
@@ -203,3 +202,42 @@ def test_equal_models_give_equal_bytes(path):
         kfin.save(Own(np.arange(3)), path)
         contents.append(path.read_bytes())
     assert contents[0] == contents[1]
+
+
+def test_an_array_that_declares_more_than_it_holds_is_refused_before_allocating(path):
+    header = io.BytesIO()
+    huge = {"descr": "<f8", "fortran_order": False, "shape": (10**13,)}
+    np.lib.format.write_array_header_1_0(header, huge)
+    kfin.save(np.ones(1), path)
+    rewrite(path, lambda _, members: members.update({"arrays/0.npy": header.getvalue() + bytes(8)}))
+    with pytest.raises(ValueError, match="damaged"):
+        kfin.load(path)
+
+
+def test_the_next_save_removes_what_a_killed_one_left_but_not_a_live_one(path):
+    code = f"""
+import os
+from kfin.storage import atomic_write
+with atomic_write({str(path)!r}):
+    os._exit(9)
+"""
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 9
+    assert list(path.parent.glob(".*.partial"))
+    with storage.atomic_write(path) as live:
+        kfin.save("other", path.with_name("other.kfin"))
+        live.write(b"whole")
+    assert path.read_bytes() == b"whole"
+    assert sorted(file.name for file in path.parent.iterdir()) == ["model.kfin", "other.kfin"]
+
+
+def test_a_users_objects_may_refer_to_one_another(path):
+    model = Own([])
+    model.state.append(model)
+    loaded = round_trip(model, path)
+    assert loaded.state[0] is loaded
+
+
+def test_a_users_class_opens_from_format_1(path):
+    kfin.save(Own({"scale": 2.0}), path)  # such a class is written alike in both formats
+    rewrite(path, lambda contents, _: contents.update(version=1))
+    assert kfin.load(path) == Own({"scale": 2.0})

@@ -92,7 +92,7 @@ def execute(
 
 
 def _drop_widgets(notebook: NotebookNode) -> None:
-    """A widget, such as a user's progress bar, would make the book fetch scripts from the network."""
+    """A widget, such as a pricer's own bar, would make the book fetch scripts from the network."""
     notebook.metadata.pop("widgets", None)
     for cell in notebook.cells:
         if cell.cell_type == "code":

@@ -11,7 +11,7 @@ from kfin.checks import MAX_RESULT_VALUES
 from kfin.runner import RunError
 
 BOOK = Path(__file__).parents[2] / "book"
-CLAIM = {"place": "Figure 1", "statement": "a | b costs $1", "measured": "3 bp"}
+CLAIM = {"place": "Figure 1", "statement": "a | b costs $1", "measured": "3 bp", "why": "So."}
 
 
 @pytest.fixture
@@ -61,7 +61,9 @@ def test_the_scorecard_links_each_kept_claim_to_its_section(script, notebook, tm
     assert "[Text](api.md)" in prose
     assert first.count("|") == 5 and "$" not in first and "with a correction" in first
     assert "(01_demo.ipynb)" in second
-    assert "**0** reproduced, **1** reproduced with a correction" in generated.verdict_counts()
+    assert "**1** reproduced with a correction, **1** not reproduced" in generated.verdict_counts()
+    worst, _ = generated.failures().splitlines()
+    assert "Not reproduced" in worst and "[Figure 1](01_demo.ipynb)" in worst
     figure = re.search(r"!\[Best\]\((.+)\)", generated.key_figures())[1]
     assert (source / figure).read_bytes() == b"image"
 

@@ -8,12 +8,12 @@ from pathlib import Path
 
 import nbformat
 import pytest
+from filelock import FileLock
 from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook
 
 from kfin.cli import main
-from kfin.runner import RunError, notebooks
-from kfin.runner.findings import fill_prose
-from kfin.runner.refresh import refresh
+from kfin.runner import notebooks
+from scripts.refresh import refresh
 
 ROOT = Path(__file__).parents[2]
 PARAMETERS = 'label: str | None = "a"\nscale: float = 1.0\nseed: int = 0'
@@ -26,7 +26,8 @@ report.timing(seconds=time.time() % 1000)"""
 
 def write_notebook(path, *code):
     cells = [
-        new_markdown_cell("# Demo\n\n{glue:text}`label` is worth {glue:text}`value:.2f`."),
+        new_markdown_cell("# Demo"),
+        new_code_cell("import kfin\nkfin.Report.headline()"),
         new_code_cell(PARAMETERS, metadata={"tags": ["parameters"]}),
         new_code_cell(WORK),
         new_code_cell("report.glue(value=value, label=label)"),
@@ -35,6 +36,7 @@ def write_notebook(path, *code):
         new_code_cell(
             'report.claim("Figure 1", "x", measured=f"{value:.4g}", verdict="corrected")'
         ),
+        new_code_cell('report.answer("{label} is worth {value:.2f}.", label=label, value=value)'),
         *map(new_code_cell, code),
     ]
     nbformat.write(new_notebook(cells=cells), path)
@@ -70,9 +72,13 @@ def test_a_run_records_what_it_used_and_found(folder, capfd, monkeypatch):
     assert run["values"] == {"value": pytest.approx(-8.4442185), "label": label}
     assert run["data"] == [{"name": "mine", "checksum": "c0ffee"}] and "numpy" in run["versions"]
     assert [(c["measured"], c["heading"]) for c in run["claims"]] == [("-8.444", "Findings")]
-    prose = nbformat.read(out / "01_demo.ipynb", 4).cells[0].source
+    prose = nbformat.read(out / "01_demo.ipynb", 4).cells[1].outputs[0].data["text/markdown"]
     assert prose.endswith("is worth -8.44.") and "$" not in prose
-    assert sorted(path.name for path in out.iterdir()) == ["01_demo.ipynb", "demo", "results.json"]
+    assert sorted(path.name for path in out.glob("[!.]*")) == [
+        "01_demo.ipynb",
+        "demo",
+        "results.json",
+    ]
 
 
 def test_a_failure_names_the_cell_and_keeps_earlier_outputs(folder, capsys):
@@ -82,7 +88,7 @@ def test_a_failure_names_the_cell_and_keeps_earlier_outputs(folder, capsys):
     nbformat.write(new_notebook(cells=[new_code_cell("1")]), "02_next.ipynb")
     assert main(["run", "all", "-p", "scale", "3"]) == 1
     message = capsys.readouterr().err
-    assert "01_demo.ipynb failed in cell [7]" in message and "AssertionError: too large" in message
+    assert "01_demo.ipynb failed in cell [9]" in message and "AssertionError: too large" in message
     assert (out / "01_demo.ipynb").read_bytes() == before
     assert (out / "unfinished-demo/demo/seed0.csv").is_file()
     assert (out / "02_next.ipynb").is_file()
@@ -114,20 +120,50 @@ def test_a_refused_command_writes_nothing(folder, capsys, words, message):
     assert sorted(path.name for path in folder.iterdir()) == ["01_demo.ipynb", "desk.py"]
 
 
-def test_prose_that_nothing_glues_is_an_error(folder):
-    with pytest.raises(RunError, match="uses 'label', which no cell glues"):
-        fill_prose(nbformat.read("01_demo.ipynb", 4), "demo")
+def test_a_second_run_into_a_busy_folder_is_refused(folder, capsys):
+    (folder / "runs/default").mkdir(parents=True)
+    with FileLock(folder / "runs/default/.lock"):
+        assert main(["run", "demo"]) == 2
+    assert "Another kfin run is writing to runs" in capsys.readouterr().err
+    assert not list((folder / "runs/default").glob("[!.]*"))
+
+
+def test_verdicts_come_from_the_paper_profile_as_it_stands(folder):
+    (folder / "paper").mkdir()
+    (folder / "paper/01_demo.yaml").write_text("seed: 7")
+    for changes, verdict in [([], "corrected"), (["-p", "scale", "0.5"], None)]:
+        assert main(["run", "demo", "--profile", "paper", *changes]) == 0
+        run = json.loads((folder / "runs/paper/results.json").read_bytes())["notebooks"]["01_demo"]
+        assert run["claims"][0].get("verdict") == verdict
+
+
+def test_a_users_own_figures_show_after_kfins_and_bars_leave_nothing(folder, monkeypatch):
+    monkeypatch.delenv("MPLBACKEND")
+    ours = "from kfin.plots import style\nstyle.styled(style.panels)();"
+    own = "import matplotlib.pyplot as plt\nplt.plot([1, 2]);"
+    bar = """import os, time, kfin.parallel
+del os.environ["TQDM_DISABLE"]
+for _ in kfin.parallel.progress(range(5), "slow"):
+    time.sleep(0.5)"""
+    cells = [new_code_cell(code) for code in (ours, own, bar)]
+    nbformat.write(new_notebook(cells=cells), "own.ipynb")
+    assert main(["run", "own.ipynb"]) == 0
+    _, plotted, waited = nbformat.read("runs/default/own.ipynb", 4).cells
+    assert "image/png" in plotted.outputs[0].data
+    assert [output.data for output in waited.outputs] == [{}]
 
 
 def test_nbval_ignores_timings_and_sees_a_result_scaled_by_a_thousandth(folder):
     refresh(folder / "01_demo.ipynb")
     stored = (folder / "01_demo.ipynb").read_text()
-    assert "{glue:text}" in stored and str(folder) not in stored
+    assert "a is worth 84.44." in stored and str(folder) not in stored
+    cells = nbformat.reads(stored, 4).cells
+    assert [n for n, cell in enumerate(cells) if "jupyter" in cell.metadata] == [1, 8]
     (folder / "02_scaled.ipynb").write_text(stored.replace("float = 1.0", "float = 1.001"))
     shutil.copy(ROOT / "conftest.py", folder)
     nbval = ["--nbval", "--nbval-current-env", f"--nbval-sanitize-with={ROOT}/notebooks/nbval.cfg"]
     command = [sys.executable, "-m", "pytest", "-q", "-rf", *nbval]
     lines = subprocess.run(command, capture_output=True, text=True).stdout.splitlines()
     failed = [line.split(" - ")[0] for line in lines if line.startswith("FAILED")]
-    assert failed == [f"FAILED 02_scaled.ipynb::Cell {n}" for n in (2, 3, 4)]  # glue, table, claim
-    assert "3 failed, 9 passed" in lines[-1]
+    assert failed == [f"FAILED 02_scaled.ipynb::Cell {n}" for n in (3, 4, 5)]  # glue, table, claim
+    assert "3 failed, 13 passed" in lines[-1]

@@ -1,0 +1,62 @@
+"""The API's pages, from the names in each ``__init__.pyi``, and the chapters' links to them."""
+
+import ast
+import importlib
+import inspect
+import re
+from pathlib import Path
+from types import ModuleType
+
+import kfin
+
+PACKAGE = Path(kfin.__file__).parent
+
+
+def public_names() -> dict[ModuleType, list[str]]:
+    """Each package's public names. The top level leaves a subpackage's to that subpackage."""
+    stubs = [PACKAGE / "__init__.pyi", *sorted(PACKAGE.glob("*/__init__.pyi"))]
+    return {
+        importlib.import_module(".".join(stub.parent.relative_to(PACKAGE.parent).parts)): [
+            alias.name
+            for node in ast.parse(stub.read_text(encoding="utf-8")).body
+            if isinstance(node, ast.ImportFrom) and node.module
+            for alias in node.names
+            if stub.parent / node.module / "__init__.pyi" not in stubs
+        ]
+        for stub in stubs
+    }
+
+
+def api_pages() -> dict[str, str]:
+    """A page for the top level and for each subpackage."""
+    pages = {}
+    for module, names in public_names().items():
+        entries = [_entry(module, name) for name in names]
+        directives = "\n\n".join([f".. currentmodule:: {module.__name__}", *entries])
+        pages[module.__name__] = (
+            f"# {module.__name__}\n\n{module.__doc__}\n\n```{{eval-rst}}\n{directives}\n```\n"
+        )
+    return pages
+
+
+def calls_used(code: str) -> str:
+    """Links to the public calls that some code makes."""
+    called = set(re.findall(r"\w+(?=[(.])", code)) - set(re.findall(r"def (\w+)", code))
+    return ", ".join(
+        f"{{py:obj}}`~{module.__name__}.{name}`"
+        for module, names in public_names().items()
+        for name in names
+        if name in called
+    )
+
+
+def _entry(module: ModuleType, name: str) -> str:
+    member = getattr(module, name)
+    if inspect.isclass(member):
+        # scikit-learn adds these to every estimator.
+        added = "set_fit_request, set_predict_request, set_score_request"
+        return f".. autoclass:: {name}\n   :members:\n   :exclude-members: {added}"
+    if callable(member):
+        return f".. autofunction:: {name}"
+    value = tuple(member) if isinstance(member, dict) else member
+    return f".. py:data:: {name}\n   :value: {value!r}"
