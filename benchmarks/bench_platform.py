@@ -17,7 +17,7 @@ from distributed import Client, LocalCluster
 
 import kfin
 from benchmarks.harness import Target, Timing, measure, timing
-from kfin.pricing.calls import call_pricer
+from kfin.pricing.paid import call_pricer
 from kfin.pricing.pricers import MonteCarloBasketCall
 from kfin.runner.notebooks import find_notebooks, short_name
 

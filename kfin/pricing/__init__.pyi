@@ -1,4 +1,3 @@
-from .calls import call_pricer as call_pricer
 from .calls import import_pricer as import_pricer
 from .calls import split_table as split_table
 from .calls import total_of as total_of
@@ -6,6 +5,7 @@ from .example import example_book as example_book
 from .example import example_market as example_market
 from .greeks import Greeks as Greeks
 from .greeks import pricer_greeks as pricer_greeks
+from .paid import call_pricer as call_pricer
 from .pricers import BasketOption as BasketOption
 from .pricers import BestOfCall as BestOfCall
 from .pricers import Book as Book

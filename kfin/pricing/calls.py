@@ -1,4 +1,4 @@
-"""Calling a pricer: any function from (N, D) scenarios to (N,) or (N, P) prices."""
+"""What a pricer is: any function from (N, D) scenarios to (N,) or (N, P) prices."""
 
 import importlib
 import os
@@ -9,96 +9,88 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 
-from kfin.checks import Array, as_finite
-from kfin.parallel import map_jobs
+from kfin.checks import Array, Table, as_finite, match_rows
 
 Pricer: TypeAlias = Callable[[Array], Any]
 
-_SMALLEST_BATCH, _MOST_BATCHES = 16, 64
+_NO_PRICE = 1e30  # engines flag failure by the largest float: 1.8e308, or 3.4e38 in QuantLib
 
 
-def check_pricer(pricer: object) -> None:
+def check_pricer(pricer: object, name: str = "pricer") -> None:
     """Refuse what cannot be called."""
     if not callable(pricer):
-        raise ValueError(f"pricer is {pricer!r}; pass a function from scenarios to prices.")
+        raise ValueError(f"{name} is {pricer!r}; pass a function from scenarios to prices.")
 
 
-def _price_batch(pricer: Pricer, scenarios: Array) -> Array:
-    try:
-        prices = np.asarray(pricer(scenarios.copy()), dtype=np.float64)  # it may write in place
-    except Exception as error:
-        raise ValueError(
-            f"The pricer raised {type(error).__name__}: {error} on scenarios between "
-            f"{scenarios.min(axis=0)} and {scenarios.max(axis=0)}."
-        ) from error
-    if prices.ndim == 0 and len(scenarios) == 1:
-        prices = prices.reshape(1)
-    if prices.ndim not in (1, 2) or len(prices) != len(scenarios) or prices.size == 0:
-        raise ValueError(
-            f"The pricer returned shape {prices.shape} for {len(scenarios)} scenarios; "
-            "it must return one price, or one row of prices, per scenario."
-        )
-    return prices
+def as_prices(answer: Table) -> Array:
+    """A copy of what a pricer returned, with NaN wherever it is masked, infinite or a flag."""
+    if isinstance(answer, np.ma.MaskedArray):
+        answer = answer.astype(np.float64).filled(np.nan)
+    prices = np.asarray(answer, dtype=np.float64)
+    return np.where(np.abs(prices) < _NO_PRICE, prices, np.nan)
 
 
-def call_pricer(
-    pricer: Pricer, scenarios: Array, n_jobs: int | None = 1, *, allow_nan: bool = False
-) -> Array:
-    """Checked prices of (N, D) scenarios, in batches that are the same for any `n_jobs`."""
-    count = min(_MOST_BATCHES, len(scenarios) // _SMALLEST_BATCH)
-    if count < 2:
-        prices = _price_batch(pricer, scenarios)
-    else:
-        batches = np.array_split(scenarios, count)
-        prices = np.concatenate(
-            map_jobs(lambda batch: _price_batch(pricer, batch), batches, n_jobs, "Pricing")
-        )
-    failed = ~np.isfinite(prices).reshape(len(prices), -1).all(axis=1)
-    if failed.any() and not allow_nan:
-        raise ValueError(
-            f"The pricer returned NaN or inf for {failed.sum()} of {len(prices)} scenarios, "
-            f"first at {scenarios[failed.argmax()]}."
-        )
-    return prices
+def failed_rows(prices: Array) -> np.ndarray:
+    """Which rows of (N,) or (N, P) prices lack a price."""
+    return np.isnan(prices).any(axis=tuple(range(1, prices.ndim)))
 
 
 def total_of(pricer: Pricer) -> Pricer:
-    """The pricer of a whole book: the sum of its instruments' prices."""
+    """The pricer of a whole book: the (N,) sum of its instruments' (N, P) prices.
+
+    >>> total_of(lambda x: x * [1, 10])(np.array([[1.0, 2.0]]))
+    array([21.])
+    """
 
     def total(scenarios: Array) -> Array:
-        prices = np.asarray(pricer(scenarios))
+        prices = as_prices(pricer(scenarios))
         return prices.sum(axis=1) if prices.ndim == 2 else prices
 
     return total
 
 
-def import_pricer(name: str) -> Pricer:
-    """The function that ``"module:function"`` names. The working directory is searched too."""
-    module_name, _, function_name = name.partition(":")
+def import_named(name: str, parameter: str) -> Any:
+    """What ``"module:name"`` names. The working directory is searched too.
+
+    >>> import_named("math:pi", "book")
+    3.141592653589793
+    """
+    module_name, _, attribute = name.partition(":")
     module_name = module_name.removesuffix(".py")
-    if not all(part.isidentifier() for part in [*module_name.split("."), function_name]):
-        raise ValueError(f"pricer is {name!r}; write it as 'module:function'.")
+    if not all(part.isidentifier() for part in [*module_name.split("."), attribute]):
+        raise ValueError(f"{parameter} is {name!r}; write it as 'module:function'.")
     if os.getcwd() not in sys.path:
         sys.path.append(os.getcwd())  # it stays, because joblib's workers import the module too
     try:
         module = importlib.import_module(module_name)
     except ModuleNotFoundError as error:
         raise ValueError(
-            f"pricer is {name!r}, but {error.name!r} is neither installed nor in {os.getcwd()}."
+            f"{parameter} is {name!r}, but {error.name!r} is neither installed nor in "
+            f"{os.getcwd()}."
         ) from error
-    if not callable(pricer := getattr(module, function_name, None)):
-        raise ValueError(f"pricer is {name!r}, but {module_name} has no such function.")
+    if not hasattr(module, attribute):
+        raise ValueError(f"{parameter} is {name!r}, but {module_name} has no such name.")
+    return getattr(module, attribute)
+
+
+def import_pricer(name: str) -> Pricer:
+    """The function that ``"module:function"`` names. The working directory is searched too.
+
+    >>> import_pricer("numpy:sqrt")(np.array([[4.0]]))
+    array([[2.]])
+    """
+    check_pricer(pricer := import_named(name, "pricer"), f"pricer {name!r}")
     return pricer
 
 
-def table_prices(scenarios: Any, prices: Any) -> Array:
-    """An outside engine's prices as (N,) or (N, P), checked to pair with the N scenarios."""
-    both = isinstance(scenarios, pd.DataFrame) and isinstance(prices, pd.Series | pd.DataFrame)
-    if both and not prices.index.equals(scenarios.index):
-        raise ValueError("prices and scenarios have different row labels; align them.")
-    values = as_finite(prices, "prices")
-    if values.ndim not in (1, 2) or len(values) != len(scenarios):
+def table_prices(scenarios: Table, prices: Table) -> Array:
+    """An outside engine's prices as (N,) or (N, P), paired with the N scenarios by label."""
+    values = as_finite(match_rows(prices, scenarios, "prices"), "prices")
+    if values.ndim not in (1, 2) or len(values) != len(np.asarray(scenarios)):
         raise ValueError(f"prices has shape {values.shape}; pass one row per scenario.")
+    if (flagged := failed_rows(as_prices(values))).any():
+        row = flagged.argmax()
+        raise ValueError(f"prices holds {values[row]} in row {row}; drop the rows that failed.")
     return values
 
 
@@ -106,6 +98,9 @@ def split_table(table: pd.DataFrame) -> tuple[pd.DataFrame, pd.Series | pd.DataF
     """An outside engine's table as (scenarios, prices).
 
     The prices are the columns whose name starts with "price", "pnl" or "p&l", in any case.
+
+    >>> split_table(pd.DataFrame({"AAPL": [148.2], "PnL": [-12.0]}))[1].name
+    'PnL'
     """
     priced = table.columns.astype(str).str.strip().str.match("price|pnl|p&l", case=False)
     if priced.all() or not priced.any():

@@ -8,7 +8,8 @@ import numpy as np
 import pandas as pd
 
 from kfin.checks import Array, as_matrix, check_result_size, column_labels
-from kfin.pricing.calls import Pricer, call_pricer
+from kfin.pricing.calls import Pricer
+from kfin.pricing.paid import call_pricer
 from kfin.results import ShownAsTable, labelled
 
 TIME = "time"  # the label of the column that holds days elapsed

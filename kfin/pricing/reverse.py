@@ -20,8 +20,9 @@ from kfin.checks import (
     column_labels,
     match_columns,
 )
-from kfin.pricing.calls import Pricer, call_pricer, check_pricer, table_prices
+from kfin.pricing.calls import Pricer, check_pricer, table_prices
 from kfin.pricing.level_sets import LevelSets, Searches
+from kfin.pricing.paid import call_pricer
 from kfin.pricing.scenario_space import ScenarioSpace, length
 from kfin.pricing.stress_result import StressResult
 from kfin.pricing.stress_search import StressSearch

@@ -3,7 +3,8 @@
 import numpy as np
 
 from kfin.checks import Array
-from kfin.pricing.calls import Pricer, call_pricer
+from kfin.pricing.calls import Pricer
+from kfin.pricing.paid import call_pricer
 from kfin.pricing.scenario_space import ScenarioSpace
 from kfin.rkhs.regression import KernelRegressor
 from kfin.storage import storable

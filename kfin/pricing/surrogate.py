@@ -17,9 +17,10 @@ from kfin.checks import (
     check_number,
     column_labels,
 )
-from kfin.pricing.calls import Pricer, call_pricer, check_pricer, table_prices
+from kfin.pricing.calls import Pricer, check_pricer, table_prices
 from kfin.pricing.design import DESIGNS, Shape, choose_checks, choose_design
 from kfin.pricing.greeks import Greeks, bump, find_time
+from kfin.pricing.paid import call_pricer
 from kfin.pricing.region import Region
 from kfin.results import ShownAsTable, labelled
 from kfin.rkhs.regression import MAX_CENTRES, KernelRegressor

@@ -129,8 +129,8 @@ def test_a_table_needs_no_pricer_and_refuses_what_it_cannot_vouch_for():
     assert np.isnan(greeks.theta).all()
     with pytest.raises(ValueError, match="1 of 1 scenarios.*no pricer"):
         surrogate.predict([[*SPOT, 0]])
-    with pytest.raises(ValueError, match="different row labels"):
-        Surrogate(None).fit(factors, prices.sort_values())
+    with pytest.raises(ValueError, match="other row labels"):
+        Surrogate(None).fit(factors, prices[::-1].set_axis(range(1, 301)))
 
 
 def test_a_pricer_that_gives_nan_only_in_the_far_tails_is_learned():
@@ -140,7 +140,7 @@ def test_a_pricer_that_gives_nan_only_in_the_far_tails_is_learned():
     X = scenarios(500)
     surrogate = Surrogate(limited, rng=0).fit(X[X[:, 0] < 1.3 * SPOT[0]])
     assert_allclose(surrogate.predict([[*SPOT, 10]]), BASKET([[*SPOT, 10]]), atol=1e-3)
-    with pytest.raises(ValueError, match="NaN or inf for 1 of 1"):
+    with pytest.raises(ValueError, match="for 1 of 1"):
         surrogate.predict([[*SPOT * 1.4, 10]])
 
 
