@@ -9,7 +9,7 @@ from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
 
 from kfin.checks import Array
 from kfin.plots.style import BLACK, BLUE, GREY, PALETTE, literal, panels, styled
-from kfin.portfolio.ledger import Backtest
+from kfin.portfolio.performance import Backtest
 
 
 def _scale_to_range(ax: Any) -> None:

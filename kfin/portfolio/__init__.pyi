@@ -1,13 +1,13 @@
 from .indicators import capm_returns as capm_returns
 from .indicators import market_indicators as market_indicators
-from .ledger import Backtest as Backtest
-from .ledger import compare as compare
-from .ledger import information_ratio as information_ratio
 from .optimize import mean_variance as mean_variance
+from .performance import Backtest as Backtest
+from .performance import compare as compare
+from .performance import information_ratio as information_ratio
 from .planted import planted_market as planted_market
 from .strategies import LongShort as LongShort
+from .strategies import Past as Past
 from .strategies import equal_weight as equal_weight
 from .strategies import paper_strategies as paper_strategies
-from .walk_forward import Past as Past
 from .walk_forward import backtest as backtest
 from .walk_forward import backtest_schedules as backtest_schedules

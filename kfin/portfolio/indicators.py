@@ -6,7 +6,7 @@ from itertools import pairwise
 import numpy as np
 
 from kfin.checks import Array, check_count
-from kfin.portfolio.walk_forward import Past
+from kfin.finance.strategy import Past
 
 SPANS = (3, 10, 30)
 

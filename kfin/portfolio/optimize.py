@@ -1,15 +1,17 @@
 """The mean-variance problem (5.1), with proportional costs."""
 
-from typing import Any
+from collections.abc import Hashable
 
 import numpy as np
 import pandas as pd
 import piqp
 from scipy.linalg.lapack import dpotrf
+from scipy.optimize import linprog
 
 from kfin.checks import (
     Array,
     ConvergenceError,
+    Table,
     as_finite,
     check_limit,
     check_number,
@@ -17,22 +19,24 @@ from kfin.checks import (
 )
 
 MAX_ASSETS = 5_000  # assets in one mean-variance problem
-_ROUNDING = 1e-10
+_ROUNDING = 1e-10  # a weight or a gain that the solver cannot tell from 0
+_ENDLESS = 1e100  # stands for an infinite bound, and can still be summed
+_REMOTE = 1e5  # riskless weights of so many times the risky ones leave the solver no digits
 _FEW = 32  # so many variables cost the solver next to nothing
 
 
 def mean_variance(
-    mean: Any,
-    cov: Any,
+    mean: Table,
+    cov: Table,
     *,
-    previous: Any = None,
+    previous: Table | None = None,
     risk_appetite: float = 1.0,
-    cost: float = 0.0,
-    bounds: tuple[Any, Any] = (-1.0, 1.0),
+    cost: Table = 0.0,
+    bounds: tuple[Table, Table] = (-1.0, 1.0),
     long_only: bool = False,
     budget: float | None = None,
     max_gross: float | None = None,
-) -> Any:
+) -> Array | pd.Series:
     r"""The weights that minimise :math:`\frac12 w'Qw - \lambda\,\mu'w + c\,\|w - w^0\|_1`.
 
     This is (5.1). By default the weights sum to 0 and lie in [-1, 1], as in the paper.
@@ -47,11 +51,11 @@ def mean_variance(
         The weights :math:`w^0` held now; none by default.
     risk_appetite : float
         :math:`\lambda`, the inverse of risk aversion. 0 gives minimum variance.
-    cost : float
+    cost : float, (D,) array or Series
         :math:`c`, the penalty per unit traded. A fee ``f`` weighs as much as the same loss of
         return when ``cost = risk_appetite * f``.
     bounds : pair of numbers, (D,) arrays or Series
-        The lowest and highest weight of each asset.
+        The lowest and highest weight of each asset. They may be infinite.
     long_only : bool
         Allow no negative weight.
     budget : float, optional
@@ -76,8 +80,11 @@ def mean_variance(
         raise ValueError(f"mean has shape {mean.shape}; pass one expected return per asset.")
     check_limit(len(mean), "The number of assets", MAX_ASSETS, "optimise fewer")
 
-    def per_asset(values: Any, name: str) -> Array:
-        vector = as_finite(match_columns(values, names, name), name)
+    def per_asset(values: Table, name: str) -> Array:
+        values = match_columns(values, names, name)
+        if name == "bounds" and np.asarray(values).dtype.kind == "f":
+            values = np.clip(np.asarray(values, float), -_ENDLESS, _ENDLESS)
+        vector = as_finite(values, name)
         if vector.shape not in ((), mean.shape):
             raise ValueError(f"{name} has shape {vector.shape}; pass {len(mean)} values, or one.")
         return np.broadcast_to(vector, mean.shape)
@@ -90,12 +97,14 @@ def mean_variance(
     cap = np.inf if max_gross is None else check_number(max_gross, "max_gross", 0)
     _check_feasible(lower, upper, budget, cap, names)
     reward = check_number(risk_appetite, "risk_appetite", 0) * mean
-    cov, cost = _as_covariance(cov, names, len(mean)), check_number(cost, "cost", 0)
+    cov, cost = _as_covariance(cov, names, len(mean)), per_asset(cost, "cost")
+    check_number(float(cost.min()), "cost", 0)
     previous = per_asset(0.0 if previous is None else previous, "previous")
 
     # Remote bounds would spoil the solver's accuracy. So work within a box of the size that the
     # constraints call for, in units of that size, and enlarge it for as long as it binds.
     size = 2.0 ** np.ceil(np.log2(max(1.0, abs(budget) + np.abs(np.clip(0, lower, upper)).sum())))
+    risky = np.abs(reward).max() / (cov.diagonal().mean() or 1.0)
     while True:
         low, high = np.maximum(lower / size, -4.0), np.minimum(upper / size, 4.0)
         scaled = _solve(
@@ -103,12 +112,30 @@ def mean_variance(
         )
         if np.abs(scaled).max() < 3:
             break
+        if size > _REMOTE * max(risky, 0.01) and cap > 4 * size:
+            _check_bounded(reward, cov, cost, lower < -4 * size, upper > 4 * size)
         size *= 8
     weights = size * scaled
     return weights if labels is None else pd.Series(weights, labels, name="weight")
 
 
-def _as_covariance(cov: Any, names: list[Any] | None, size: int) -> Array:
+def _check_bounded(
+    reward: Array, cov: Array, cost: Array, may_fall: np.ndarray, may_rise: np.ndarray
+) -> None:
+    """Refuse a problem in which some trade has no risk, gains after costs, and meets no bound."""
+    variances, axes = np.linalg.eigh(cov)
+    fixed = np.vstack([axes.T[variances > 1e-13 * variances[-1]], np.ones(len(cov))])
+    losses = np.r_[cost - reward, cost + reward] / (np.abs(reward).max() or 1.0)
+    limits = np.c_[np.zeros(len(losses)), np.r_[may_rise, may_fall]]
+    best = linprog(losses, A_eq=np.c_[fixed, -fixed], b_eq=np.zeros(len(fixed)), bounds=limits)
+    if best.success and best.fun < -1e-7:
+        raise ValueError(
+            "The problem is unbounded: cov is singular, so some trade seems to gain with no risk, "
+            "and bounds are too wide to stop it. Tighten bounds, set max_gross or shrink cov."
+        )
+
+
+def _as_covariance(cov: Table, names: list[Hashable] | None, size: int) -> Array:
     if isinstance(cov, pd.DataFrame):
         cov = match_columns(match_columns(cov, names, "cov").T, names, "The index of cov")
     matrix = as_finite(cov, "cov")
@@ -127,7 +154,7 @@ def _as_covariance(cov: Any, names: list[Any] | None, size: int) -> Array:
 
 
 def _check_feasible(
-    lower: Array, upper: Array, budget: float, cap: float, names: list[Any] | None
+    lower: Array, upper: Array, budget: float, cap: float, names: list[Hashable] | None
 ) -> None:
     if (lower > upper).any():
         first = int(np.argmax(lower > upper))
@@ -152,7 +179,7 @@ def _solve(
     reward: Array,
     cov: Array,
     previous: Array,
-    cost: float,
+    cost: Array,
     lower: Array,
     upper: Array,
     budget: float,
@@ -168,7 +195,7 @@ def _solve(
     held = np.clip(previous, lower, upper)
     for edge in (anchor, lower, upper):  # a piece as thin as the solver's tolerance stalls it
         held = np.where(np.abs(held - edge) < 100 * _ROUNDING, edge, held)
-    kinks = [kink for kink, matters in ((anchor, cap < np.inf), (held, cost > 0)) if matters]
+    kinks = [kink for kink, matters in ((anchor, cap < np.inf), (held, cost.any())) if matters]
     anchor = kinks[0] if kinks else anchor  # where the pieces start to fill from
     edges = np.sort([lower, *kinks, upper], axis=0)
     piece, asset = np.nonzero(np.diff(edges, axis=0) > 0)
@@ -177,7 +204,7 @@ def _solve(
     left, right = edges[piece, asset], edges[piece + 1, asset]
     origin, middle = np.clip(anchor[asset], left, right), (left + right) / 2
     low, high, side = left - origin, right - origin, np.sign(middle)
-    slope = (cov @ anchor - reward)[asset] + cost * np.sign(middle - previous[asset])
+    slope = (cov @ anchor - reward)[asset] + cost[asset] * np.sign(middle - previous[asset])
     unit = max(cov.diagonal().mean(), np.abs(slope).max() * 1e-2) or 1.0
     cov, slope = cov / unit, slope / unit
     gap, room = budget - anchor.sum(), cap - np.abs(anchor).sum()
@@ -211,7 +238,7 @@ def _quadratic_program(
     hessian: Array, slope: Array, low: Array, high: Array, side: Array, total: float, room: float
 ) -> tuple[Array, float, float]:
     """The best x in [low, high] with sum(x) = total and side.x <= room, and both multipliers."""
-    capped: dict[str, Any] = {"G": side[None], "h_u": np.array([room])} if room < np.inf else {}
+    capped = {"G": side[None], "h_u": np.array([room])} if room < np.inf else {}
     budget = np.ones((1, len(slope))), np.array([total])
     # Long steps are quicker, but now and then they cycle, or rounding bars the last digits.
     for step, tolerance in ((0.99, 1e-11), (0.9, 1e-10), (0.7, 1e-9), (0.7, 1e-8)):

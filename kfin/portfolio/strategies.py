@@ -3,16 +3,15 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import numpy as np
 from sklearn.covariance import ledoit_wolf_shrinkage
 
-from kfin.checks import Array, as_finite
+from kfin.checks import Array, Table, as_finite, check_limit, check_number
+from kfin.finance.strategy import Past, Strategy
 from kfin.parallel import one_blas_thread
 from kfin.portfolio.indicators import SPANS, capm_returns, market_indicators
-from kfin.portfolio.optimize import mean_variance
-from kfin.portfolio.walk_forward import Past, Strategy
+from kfin.portfolio.optimize import MAX_ASSETS, mean_variance
 from kfin.rkhs.conditional import ConditionalGenerator
 from kfin.rkhs.conditional_mean import is_gain
 
@@ -40,7 +39,7 @@ def _shared_effect(indicators: Array, excess: Array) -> Array:
     return relative @ slopes * is_gain(gains / (np.vdot(excess, excess) or 1.0))
 
 
-def _conditional_moments(conditions: Any, excess: Array) -> tuple[Array, Array]:
+def _conditional_moments(conditions: Table, excess: Array) -> tuple[Array, Array]:
     """Each row of `conditions` but the last is paired with one of the last rows of `excess`."""
     table = as_finite(conditions, "conditions(past)")
     per_asset = table.ndim == 3 and table.shape[1] == excess.shape[1]
@@ -84,13 +83,18 @@ class LongShort:
     (9, 4)
     """
 
-    conditions: Callable[[Past], Any] | None = None
+    conditions: Callable[[Past], Table] | None = None
     risk_appetite: float = 0.05
     max_gross: float | None = 2.0
+
+    def __post_init__(self) -> None:
+        check_number(self.risk_appetite, "risk_appetite", 0)
+        check_number(self.max_gross or 0, "max_gross", 0)
 
     @one_blas_thread
     def forecast(self, past: Past) -> tuple[Array, Array]:
         """The (D,) mean and (D, D) covariance of the traded day's returns over the index."""
+        check_limit(past.shape[1], "The number of assets", MAX_ASSETS, "trade fewer")
         returns = past.returns.to_numpy()
         returns = returns[: len(returns) - past.look_ahead]
         if len(returns) < 3:

@@ -3,20 +3,25 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
-from kfin.checks import Array, Seed, as_finite, check_count, check_number, match_columns
+from kfin.checks import Array, Seed, check_count, check_fitted, check_number, check_result_size
+from kfin.data.history import as_history, rows_per_year
+from kfin.finance.ledger import follow, max_drawdown, sharpe_ratio
+from kfin.finance.strategy import Past, PerAsset, Strategy, as_costs, as_positions, walk
 from kfin.parallel import map_jobs
-from kfin.results import ShownAsTable
-from kfin.series.maps import check_positive
+from kfin.results import ShownAsTable, draw
 from kfin.series.paths import PathModel
 
-Strategy = Callable[[pd.DataFrame], Any]
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
 _MEASURES = ["Sharpe ratio", "maximum drawdown"]
-_VALUES_PER_JOB = 2**19
+_VALUES_PER_JOB = 2**19  # of resampled prices: 4 MB
+_CAUSALITY_CUTS = 8  # dates at which later prices are withheld
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -34,14 +39,19 @@ class StrategyBenchmark(ShownAsTable):
             [self.real.rename("real"), quantiles.T, below.rename("share below")], axis=1
         )
 
+    def plot(self) -> "Axes":
+        """A histogram of each simulated measure, with the real one marked."""
+        return draw("garch_generation.strategy_histograms", self)
+
 
 def benchmark_strategy(
     model: PathModel,
     strategy: Strategy,
     n_paths: int = 500,
     *,
-    cost: float = 0.0,
-    steps_per_year: float = 252,
+    window: int = 180,
+    cost: PerAsset = 0.0,
+    steps_per_year: float | None = None,
     rng: Seed = None,
     n_jobs: int | None = 1,
 ) -> StrategyBenchmark:
@@ -51,70 +61,79 @@ def benchmark_strategy(
     ----------
     model : fitted PathModel
     strategy : callable
-        From a (T, D) DataFrame of prices to (T, D) fractions of wealth, each row held from its
-        close to the next. NaN is no position. One whose past positions are seen to change when
-        later prices are withheld is refused.
-    cost : float
-        The fraction of each traded amount that is lost.
-    steps_per_year : float
-        To annualise the Sharpe ratio, which takes cash to earn nothing.
+        Any that `kfin.backtest` takes. One that turns its (T, D) prices into a (T, D) table of
+        weights, each row held until the next close and NaN for none, runs once on each whole
+        history, which is far quicker. It is refused if its weights are seen to look ahead.
+    window : int
+        The returns that any other strategy sees at each close.
+    cost : float, (D,) array, Series or dict
+        The fee per unit traded.
+    steps_per_year : float, optional
+        To annualise the Sharpe ratio, which takes cash to earn nothing. By default from the dates.
+
+    Examples
+    --------
+    >>> from kfin.series import LogReturns
+    >>> prices = 100 * np.exp(np.random.default_rng(0).normal(0, 0.01, (300, 1)).cumsum(axis=0))
+    >>> model = PathModel([LogReturns()], rng=0).fit(prices)
+    >>> benchmark_strategy(model, lambda p: p > p.rolling(20).mean(), 10, rng=0).simulated.shape
+    (10, 2)
     """
-    n_paths, cost = check_count(n_paths, "n_paths"), check_number(cost, "cost", 0, 1)
-    steps_per_year = check_number(steps_per_year, "steps_per_year", 0, strict=True)
-    if not hasattr(model, "prices_") or not callable(strategy):
+    n_paths, window = check_count(n_paths, "n_paths"), check_count(window, "window")
+    check_result_size(n_paths, len(_MEASURES))
+    if not isinstance(model, PathModel) or not callable(strategy):
         raise ValueError("Pass a fitted PathModel as model and a function of prices as strategy.")
-    history = model.prices_
-    check_positive(history)
-    _check_causal(strategy, history)
-    score = partial(_performance, strategy, cost, steps_per_year)
+    check_fitted(model, "prices_")
+    history = as_history(model.prices_, "The model's history", trust=True)
+    year = rows_per_year(history) if steps_per_year is None else steps_per_year
+    year = check_number(year, "steps_per_year", 0, strict=True)
+    fees = as_costs(cost, history.columns)
+    if np.ndim(strategy(Past(history.copy(), cost=fees))) == 2:
+        _check_causal(partial(_positions, strategy, fees), history)
+        trade = partial(_trade_at_once, strategy, fees)
+    else:
+        trade = partial(_trade_daily, strategy, fees, window)
     per_job = int(np.clip(_VALUES_PER_JOB // history.size, 1, 50))
     sizes = np.diff([*range(0, n_paths, per_job), n_paths])
     seeds = np.random.default_rng(rng).integers(2**63, size=len(sizes))
-    jobs = list(zip(sizes, seeds, strict=True))
-    scores = map_jobs(partial(_score_resampled, model, score), jobs, n_jobs, "histories")
+    real, jobs = _score(trade(history), year), list(zip(sizes, seeds, strict=True))
+    scores = map_jobs(partial(_score_resampled, model, trade, year), jobs, n_jobs, "histories")
     simulated = pd.DataFrame(np.concatenate(scores), columns=_MEASURES)
-    return StrategyBenchmark(pd.Series(score(history), _MEASURES), simulated)
+    return StrategyBenchmark(pd.Series(real, _MEASURES), simulated)
 
 
-def _positions(strategy: Strategy, prices: pd.DataFrame) -> Array:
-    name = "The strategy's result"
-    held = match_columns(strategy(prices.copy()), list(prices), name)
-    is_redated = isinstance(held, pd.DataFrame) and not held.index.equals(prices.index)
-    if np.shape(held) != prices.shape or is_redated:
-        raise ValueError(
-            f"{name} has shape {np.shape(held)}; return {prices.shape}: "
-            "a position for each of the dates and assets of its prices."
-        )
-    return as_finite(np.where(pd.isna(np.asarray(held)), 0.0, held), name)
+def _positions(strategy: Strategy, fees: Array, prices: pd.DataFrame) -> Array:
+    return as_positions(strategy(Past(prices.copy(), cost=fees)), prices, "The strategy's result")
 
 
-def _check_causal(strategy: Strategy, history: pd.DataFrame) -> None:
-    positions = _positions(strategy, history)
-    for end in np.linspace(len(history) // 2, len(history) - 1, 8, dtype=int):
-        if not np.allclose(_positions(strategy, history.iloc[:end]), positions[:end]):
+def _check_causal(positions: Callable[[pd.DataFrame], Array], history: pd.DataFrame) -> None:
+    whole = positions(history)
+    for end in np.linspace(len(history) // 2, len(history) - 1, _CAUSALITY_CUTS, dtype=int):
+        if not np.allclose(positions(history.iloc[:end]), whole[:end]):
             raise ValueError(
                 f"strategy looks ahead: its positions up to {history.index[end - 1]} change when "
                 "later prices are withheld. Compute each row from its own and earlier dates."
             )
 
 
-def _performance(
-    strategy: Strategy, cost: float, steps_per_year: float, prices: pd.DataFrame
-) -> tuple[float, float]:
-    held, values = _positions(strategy, prices)[:-1], prices.to_numpy()
-    check_positive(prices)
-    growth = values[1:] / values[:-1]
-    gross = (held * (growth - 1)).sum(axis=1)
-    solvent = np.where(gross > -1, 1 + gross, np.inf)
-    drifted = np.vstack([np.zeros(held.shape[1]), (held * growth / solvent[:, None])[:-1]])
-    returns = np.maximum(gross - cost * np.abs(held - drifted).sum(axis=1), -1)
-    wealth = np.cumprod(np.r_[1, 1 + returns])
-    spread = returns.std(ddof=1)
-    sharpe = returns.mean() / spread * np.sqrt(steps_per_year) if spread > 0 else 0.0
-    return sharpe, (1 - wealth / np.maximum.accumulate(wealth)).max()
+def _trade_at_once(strategy: Strategy, fees: Array, prices: pd.DataFrame) -> Array:
+    return follow(_positions(strategy, fees, prices), prices.to_numpy(), fees)
 
 
-def _score_resampled(model: PathModel, score: Strategy, job: tuple[int, int]) -> Array:
-    dates, assets = model.prices_.axes
+def _trade_daily(strategy: Strategy, fees: Array, window: int, prices: pd.DataFrame) -> Array:
+    every_close = 0, np.ones(len(prices), bool)
+    return np.array(walk(prices, strategy, [every_close], window, fees)[0].returns)
+
+
+def _score(returns: Array, year: float) -> tuple[float, float]:
+    sharpe = sharpe_ratio(returns.mean(), (returns**2).mean(), len(returns), year)
+    return float(sharpe), max_drawdown(returns)
+
+
+def _score_resampled(
+    model: PathModel, trade: Callable[[pd.DataFrame], Array], year: float, job: tuple[int, int]
+) -> Array:
     paths = model.resample(job[0], rng=job[1])
-    return np.array([score(pd.DataFrame(path, dates, assets)) for path in paths])
+    if not (paths > 0).all():
+        raise ValueError("model gives prices that are not positive; fit it to log returns.")
+    return np.array([_score(trade(pd.DataFrame(p, *model.prices_.axes)), year) for p in paths])

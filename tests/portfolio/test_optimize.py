@@ -1,7 +1,10 @@
+from functools import partial
+
 import cvxpy as cp
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.optimize import linprog
 
 from kfin.portfolio import mean_variance
 
@@ -17,7 +20,7 @@ def check_against_cvxpy(
 ):
     w = cp.Variable(len(mean))
     risk = cp.quad_form(w, cp.psd_wrap(cov)) / 2
-    objective = risk - risk_appetite * mean @ w + cost * cp.norm1(w - previous)
+    objective = risk - risk_appetite * mean @ w + cp.norm1(cp.multiply(cost, w - previous))
     limits = [cp.sum(w) == budget, w >= bounds[0], w <= bounds[1]]
     limits += [] if max_gross is None else [cp.norm1(w) <= max_gross]
     best = cp.Problem(cp.Minimize(objective), limits).solve("CLARABEL", tol_gap_abs=1e-11)
@@ -50,6 +53,37 @@ def test_random_problems_agree_with_cvxpy(seed):
     )
 
 
+def test_a_cost_for_each_asset():
+    rng = np.random.default_rng(0)
+    cost = rng.choice([0, 1e-4, 3e-3], 80)
+    check_against_cvxpy(*market(80, 200, 0), rng.normal(0, 0.1, 80), cost=cost, max_gross=2.0)
+
+
+@pytest.mark.parametrize("appetite", [1e-3, 1.0])
+@pytest.mark.parametrize("bound", [1e2, 1e4, 1e6, 1e9, 1e308, np.inf])
+def test_a_riskless_gain_runs_to_its_bounds_or_is_called_unbounded(bound, appetite):
+    mean, cov = market(30, 20, 0)
+    solve = partial(mean_variance, mean, cov, risk_appetite=appetite, bounds=(-bound, bound))
+    assert np.abs(solve(max_gross=2)).sum() == pytest.approx(2)
+    assert not solve(cost=appetite).any()
+    if bound > 1e7 * appetite:
+        with pytest.raises(ValueError, match="unbounded"):
+            solve()
+    else:
+        riskless = np.vstack([np.linalg.eigh(cov)[1].T[-19:], np.ones(30)])
+        best = -linprog(-mean, A_eq=riskless, b_eq=np.zeros(20), bounds=(-bound, bound)).fun
+        weights = solve()
+        assert np.abs(weights).max() == bound
+        assert mean @ weights - weights @ cov @ weights / (2 * appetite) > best * (1 - 1e-6)
+
+
+def test_twins_with_no_bounds_share_one_weight():
+    mean, cov = market(4, 100, 0)
+    twins, free = [0, 0, 1, 2, 3], (-np.inf, np.inf)
+    weights = mean_variance(mean[twins], cov[np.ix_(twins, twins)], bounds=free)
+    np.testing.assert_allclose(np.bincount(twins, weights), mean_variance(mean, cov, bounds=free))
+
+
 def test_twin_assets_and_negative_means():
     mean, cov = market(6, 4, 0)
     twins = [0, 0, 1, 2, 3, 4, 5, 5]
@@ -74,12 +108,13 @@ def test_units_do_not_matter(unit):
     )
 
 
+@pytest.mark.parametrize("far", [1e9, np.inf])
 @pytest.mark.parametrize(("budget", "appetite"), [(0.0, 0.1), (1.0, 100.0), (1e6, 1e5)])
-def test_remote_bounds_give_the_closed_form(budget, appetite):
+def test_remote_bounds_give_the_closed_form(budget, appetite, far):
     mean, cov = market(8, 100, 0)
     system = np.block([[cov, np.ones((8, 1))], [np.ones(8), 0]])
     expected = np.linalg.solve(system, np.r_[appetite * mean, budget])[:-1]
-    weights = mean_variance(mean, cov, risk_appetite=appetite, budget=budget, bounds=(-1e9, 1e9))
+    weights = mean_variance(mean, cov, risk_appetite=appetite, budget=budget, bounds=(-far, far))
     np.testing.assert_allclose(weights, expected, rtol=1e-6)
 
 

@@ -1,8 +1,13 @@
+import tracemalloc
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
 
+from kfin.finance.ledger import follow
 from kfin.portfolio import (
+    LongShort,
     backtest,
     backtest_schedules,
     compare,
@@ -11,7 +16,7 @@ from kfin.portfolio import (
     paper_strategies,
     planted_market,
 )
-from kfin.portfolio.ledger import sharpe_ratio
+from kfin.portfolio.performance import sharpe_interval
 
 STRATEGIES = paper_strategies(spans=(2, 5))
 
@@ -102,9 +107,116 @@ def test_late_listings_gaps_and_delistings():
     assert run.weights["late"].gt(0).idxmax() == 6
     assert run.weights.loc[6, "gap"] == pytest.approx(1 / 3)  # it cannot be cut to a quarter
     assert run.wealth.iloc[-1] == pytest.approx(4 / 3)  # and the move across the gap is earned
-    assert run.weights.loc[11, "gone"] > 0
-    assert run.weights.loc[12].tolist() == pytest.approx([1 / 3, 1 / 3, 1 / 3, 0])
-    assert run.turnover[12] == pytest.approx(run.weights.loc[11, "gone"] + 3 / 12)
+    assert run.weights.loc[12:, "gone"].tolist() == [run.weights.loc[11, "gone"]] * 3
+    np.testing.assert_allclose(run.weights.loc[12:].sum(axis=1), 1)
+    assert run.stranded.index.tolist() == ["gone"]
+    assert run.stranded.loc["gone"].tolist() == pytest.approx([6, 1, 1 / 3, 1 / 4])
+    assert run.summary()["stranded"].item() == pytest.approx(1 / 4)
+
+
+@pytest.mark.parametrize("days", [1, 5, 6, 40])
+@pytest.mark.parametrize("strategy", [equal_weight, lambda past: [0.25] * 4])
+def test_a_halted_holding_takes_its_loss_however_long_the_halt(strategy, days):
+    prices = pd.DataFrame(100.0, range(60), list("abcd"))
+    prices.loc[10:, "a"] = [np.nan] * days + [20.0] * (50 - days)
+    run = backtest(prices, strategy, window=3, cost=0)
+    assert run.wealth.iloc[-1] == pytest.approx(0.8)
+    assert run.stranded.empty
+
+
+@pytest.mark.parametrize(("side", "wealth"), [(1, 0.75), (-1, 1.25)])
+@pytest.mark.parametrize("later", [0.0, np.nan])
+def test_a_price_of_zero_is_a_total_loss(later, side, wealth):
+    prices = pd.DataFrame(100.0, range(20), list("abcd"))
+    prices.loc[8:, "a"] = [np.nan, 0.0] + [later] * 10
+    run = backtest(prices, lambda past: side * equal_weight(past), window=3, cost=0)
+    assert run.wealth.iloc[-1] == pytest.approx(wealth)
+    assert run.stranded.loc["a"].tolist() == [7, 0, 0, 0]
+
+
+@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("side", [1, -1])
+def test_gaps_create_no_leverage_and_no_trade_in_a_halted_asset(seed, side):
+    rng = np.random.default_rng(seed)
+    halted = np.repeat(rng.random((20, 3)) < 0.3, rng.integers(1, 9, 20), axis=0)
+    halted[:3] = False
+    prices = pd.DataFrame(np.where(halted, np.nan, 1.0))
+    run = backtest(prices, lambda past: {past.index[-1] % 3: side}, window=1, cost=0, trust=True)
+    assert run.weights.abs().sum(axis=1).max() == pytest.approx(1)
+    assert not run.weights.diff()[1:].to_numpy()[halted[2:-1]].any()
+
+
+def test_a_holder_is_not_made_to_sell_by_a_halt():
+    prices, _ = planted_market(30, 2, rng=0)
+    prices.loc[5:20, 0] = np.nan
+    run = backtest(prices, lambda past: lambda w: w if w.any() else w + 0.9, window=1, cost=0)
+    assert run.turnover.sum() == 1.8
+
+
+@pytest.mark.parametrize(
+    ("rule", "days"),
+    [
+        ("W-FRI", ["03-19", "03-22", "03-28", "04-05"]),  # the 29th was Good Friday
+        ("ME", ["03-19", "03-28"]),
+        ("M", ["03-19", "03-28"]),
+        ("MS", ["03-19", "04-01"]),
+    ],
+)
+def test_rebalancing_by_the_calendar(rule, days):
+    dates = pd.bdate_range("2024-03-18", "2024-04-09").drop("2024-03-29")
+    prices = planted_market(len(dates), 3, rng=0)[0].set_axis(dates)
+    traded = backtest(prices, equal_weight, window=1, rebalance=rule).turnover
+    assert traded.index[traded > 0].strftime("%m-%d").tolist() == days
+
+
+def test_each_asset_pays_its_own_cost():
+    prices = pd.DataFrame(1.0, range(3), ["a", "b"])
+    run = backtest(prices, lambda past: [0.25, -0.5], window=1, cost={"b": 0.02, "a": 0.01, "c": 1})
+    assert run.wealth.iloc[-1] == pytest.approx(1 - 0.25 * 0.01 - 0.5 * 0.02)
+    prices, _ = planted_market(40, 3, rng=0)
+    weights = backtest(prices, LongShort(), window=20, cost=[0, 0, 0.5]).weights
+    assert weights.any().tolist() == [True, True, False]
+
+
+@pytest.mark.parametrize("leverage", [1, 60])
+def test_a_table_of_positions_is_settled_as_by_the_ledger(leverage):
+    def table(prices):
+        return leverage * np.sign(prices.diff())
+
+    prices, cost = planted_market(50, 3, rng=0)[0], np.array([0.001, 0.01, 0.0])
+    run = backtest(prices, table, window=1, cost=cost)
+    assert run.ruined == (leverage > 1)
+    at_once = follow(table(prices)[1:].to_numpy(), prices[1:].to_numpy(), cost)
+    np.testing.assert_allclose(at_once, run.returns, atol=1e-13)
+
+
+@pytest.mark.parametrize("relabel", [lambda d: d.strftime("%Y-%m-%d"), lambda d: d.date])
+def test_dates_of_any_type_are_sorted_and_give_the_year(relabel):
+    dates = pd.date_range("2020-01-31", periods=30, freq="ME")
+    prices, volumes = (table.set_axis(dates) for table in planted_market(30, 3, rng=0))
+    run = partial(backtest, strategy=lambda past: past.volumes.iloc[-1] / 1e7, window=2)
+    expected = run(prices, volumes=volumes).summary()
+    for backwards in (volumes.set_axis(relabel(dates))[::-1], volumes.to_numpy()[::-1]):
+        found = run(prices.set_axis(relabel(dates))[::-1], volumes=backwards).summary()
+        pd.testing.assert_frame_equal(found, expected)
+
+
+def test_a_bad_tick_is_refused_unless_trusted():
+    prices, _ = planted_market(60, 2, rng=0)
+    prices.loc[30, 1] /= 100
+    with pytest.raises(ValueError, match="1 in row 30"):
+        backtest(prices, equal_weight, window=5)
+    assert backtest(prices, equal_weight, window=5, trust=[1]).wealth.iloc[-1] > 10
+
+
+def test_too_many_assets_are_refused_before_their_covariance_is_formed():
+    prices, _ = planted_market(8, 10_000, rng=0)
+    tracemalloc.start()
+    with pytest.raises(ValueError, match="number of assets is 10,000"):
+        backtest(prices, LongShort(), window=5)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 50e6
 
 
 def test_weights_and_volumes_are_matched_by_name():
@@ -121,7 +233,7 @@ def test_workers_change_nothing():
     pd.testing.assert_frame_equal(spread.weights, backtest(prices, **options).weights)
 
 
-@pytest.mark.parametrize(("frequency", "year"), [("D", 365.25), ("B", 261), ("W", 52.18)])
+@pytest.mark.parametrize(("frequency", "year"), [("D", 365), ("B", 252), ("W", 52), ("ME", 12)])
 def test_summary_follows_the_calendar(frequency, year):
     prices, _ = planted_market(200, 3, rng=0)
     prices.index = pd.date_range("2020-01-01", periods=200, freq=frequency)
@@ -150,8 +262,8 @@ def test_the_sharpe_interval_has_its_width_and_sees_autocorrelation():
     noise = np.random.default_rng(0).standard_normal(2_003)
     smooth = np.convolve(noise, np.ones(4), "valid")
     width = 2 * 1.96 * np.sqrt(252 / 2_000)
-    assert np.ptp(sharpe_ratio(noise, 252, 0)) == pytest.approx(width, rel=0.2)
-    assert np.ptp(sharpe_ratio(smooth, 252, 0)) == pytest.approx(2 * width, rel=0.2)
+    assert np.ptp(sharpe_interval(noise, 252, 0)) == pytest.approx(width, rel=0.2)
+    assert np.ptp(sharpe_interval(smooth, 252, 0)) == pytest.approx(2 * width, rel=0.2)
 
 
 @pytest.mark.parametrize(
@@ -161,9 +273,12 @@ def test_the_sharpe_interval_has_its_width_and_sees_autocorrelation():
         ({"delay": -1}, "delay is -1"),
         ({"rebalance": 0}, "rebalance is 0"),
         ({"cost": -0.1}, "cost is -0.1"),
-        ({"prices": np.zeros((10, 2))}, "prices holds 0.0"),
+        ({"cost": {0: 0.1}}, r"cost does not have .* missing \[1\]"),
+        ({"rebalance": "W-FRI"}, "if prices has dates"),
+        ({"rebalance": "weekly"}, "rebalance is 'weekly'"),
+        ({"prices": -np.ones((10, 2))}, "prices holds -1"),
+        ({"volumes": -np.ones((10, 2))}, "volumes holds -1"),
         ({"prices": np.full((10, 2), np.nan)}, "no asset is listed"),
-        ({"prices": pd.DataFrame(np.ones((10, 2)))[::-1]}, "oldest first"),
         ({"volumes": np.ones((9, 2))}, "volumes has shape"),
         ({"volumes": pd.DataFrame(np.ones((10, 1)))}, r"volumes lacks \[1\]"),
         ({"strategy": "index"}, "strategy is 'index'"),
