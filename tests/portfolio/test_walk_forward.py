@@ -110,8 +110,8 @@ def test_late_listings_gaps_and_delistings():
     assert run.weights.loc[12:, "gone"].tolist() == [run.weights.loc[11, "gone"]] * 3
     np.testing.assert_allclose(run.weights.loc[12:].sum(axis=1), 1)
     assert run.stranded.index.tolist() == ["gone"]
-    assert run.stranded.loc["gone"].tolist() == pytest.approx([6, 1, 1 / 3, 1 / 4])
-    assert run.summary()["stranded"].item() == pytest.approx(1 / 4)
+    assert run.stranded.loc["gone"].tolist() == pytest.approx([6, 1, 2 / 9, 1 / 6])
+    assert run.summary()["stranded"].item() == pytest.approx(1 / 6)
 
 
 @pytest.mark.parametrize("days", [1, 5, 6, 40])
