@@ -8,7 +8,7 @@ import pandas as pd
 import kfin
 from benchmarks.harness import Target, Timing, timing
 from kfin import correlation as corr
-from kfin.correlation.generator import PRETRAINED
+from kfin.correlation.generation.generator import PRETRAINED
 
 SIZE, PER_REGIME, N_SCORED, SEEDS = 80, 1500, 200, (1, 2, 3)
 

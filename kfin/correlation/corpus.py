@@ -1,25 +1,34 @@
 """Real correlation matrices, labelled by market regime, from any panel of prices."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, fields, replace
-from typing import Any
+from typing import Self
 
-import numba
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
-from kfin.checks import Array, Seed, check_choice, check_count, check_number, check_result_size
-from kfin.correlation.matrices import to_correlation, upper_entries
-from kfin.correlation.ordering import leaf_order
+from kfin.checks import (
+    Array,
+    Seed,
+    Table,
+    check_choice,
+    check_count,
+    check_number,
+    check_result_size,
+)
+from kfin.compiled import compiled
+from kfin.correlation.elliptope.level import mean_correlations
+from kfin.correlation.elliptope.matrices import to_correlation
+from kfin.correlation.elliptope.ordering import leaf_order
+from kfin.correlation.regimes import REGIMES, Names, regime_of
+from kfin.data import Trust, as_history, rows_per_year
 from kfin.parallel import progress
-from kfin.results import ShownAsTable
+from kfin.results import ShownAsTable, draw
 
-REGIMES = ("stressed", "normal", "rally")
-STRESSED_BELOW, RALLY_ABOVE = -0.5, 2.0  # annualised Sharpe ratio of the equal-weight portfolio
 TWIN_CORRELATION = 0.99  # share classes and trackers of one index lie above it
 RAREST_SHARE = 0.002  # below it, a regime is a handful of lucky draws
-_SURVEY_DRAWS = 5_000
+_SURVEY_DRAWS = 5_000  # enough to meet the rarest regime ten times
 
 
 @dataclass(frozen=True, repr=False)
@@ -42,24 +51,24 @@ class Corpus(ShownAsTable):
     """
 
     matrices: Array
-    regimes: NDArray[np.str_]
-    assets: NDArray[Any]
+    regimes: Names
+    assets: np.ndarray
     starts: pd.Index
     ends: pd.Index
     shares: dict[str, float]
-    twins: dict[Any, Any]
+    twins: dict[Hashable, Hashable]
 
     def __len__(self) -> int:
         return len(self.matrices)
 
-    def __getitem__(self, rows: Any) -> "Corpus":
-        rows = np.atleast_1d(np.arange(len(self))[rows])
+    def __getitem__(self, rows: ArrayLike | slice) -> Self:
+        rows = np.atleast_1d(np.arange(len(self))[rows])  # type: ignore[index]
         values = {field.name: getattr(self, field.name) for field in fields(self)}
         return replace(self, **{k: v[rows] for k, v in values.items() if not isinstance(v, dict)})
 
     def summary(self) -> pd.DataFrame:
         """One row per regime."""
-        level = upper_entries(self.matrices).mean(axis=1)
+        level = mean_correlations(self.matrices)
         rows = {
             regime: {
                 "matrices": int(held.sum()),
@@ -73,15 +82,20 @@ class Corpus(ShownAsTable):
         }
         return pd.DataFrame.from_dict(rows, orient="index")
 
+    def plot(self) -> np.ndarray:
+        """Axes with heat maps of the first two matrices of each regime."""
+        return draw("ccorrgan.by_regime", {"real": (self.matrices, self.regimes)})
+
 
 def build_corpus(
-    prices: Any,
+    prices: Table,
     per_regime: int,
     size: int = 80,
     window: int = 252,
     *,
     regimes: Sequence[str] | None = REGIMES,
     rng: Seed = None,
+    trust: Trust = False,
 ) -> Corpus:
     """Draw random assets over random windows until each regime has `per_regime` matrices.
 
@@ -92,15 +106,16 @@ def build_corpus(
     Parameters
     ----------
     prices : (T, N) DataFrame
-        Ascending dates by assets. An asset is drawn only for windows in which it has every price
+        Dates by assets. An asset is drawn only for windows in which it has every price
         and moves. Of twins (correlation over 0.99), the one with the longer history is kept.
-    per_regime : int
     size : int
         Assets per matrix.
     window : int
         Returns per matrix; more than `size`, or the matrices would be singular.
     regimes : sequence of str or None
         A regime that is too rare in `prices` raises. None takes those that are common enough.
+    trust : bool or list
+        The assets whose moves are real however they look, as in `kfin.data.as_history`.
 
     Examples
     --------
@@ -113,11 +128,11 @@ def build_corpus(
     window = check_count(window, "window", size + 1)
     check_result_size(len(REGIMES) * per_regime, size, size)
     rng = np.random.default_rng(rng)
-    windows = _Windows(pd.DataFrame(prices), size, window)
+    windows = _Windows(as_history(prices, gaps=True, trust=trust), size, window)
     survey = windows.draw(_SURVEY_DRAWS, rng)
     shares = {regime: float(np.mean(survey[2] == regime)) for regime in REGIMES}
 
-    found: dict[str, list[Any]] = {regime: [] for regime in _wanted(regimes, shares)}
+    found: dict[str, list[tuple]] = {regime: [] for regime in _wanted(regimes, shares)}
     draws = survey
     while True:
         for start, assets, regime in zip(*draws, strict=True):
@@ -143,26 +158,16 @@ def build_corpus(
 
 
 def split_by_date(
-    prices: pd.DataFrame, share: float = 0.6, gap: int = 21
+    prices: Table, share: float = 0.6, gap: int = 21, *, trust: Trust = False
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """The first `share` of the dates, and those that follow after `gap` more rows.
+    """The first `share` of the dates of (T, N) prices, and those that follow `gap` more rows.
 
-    No window of the one part overlaps a window of the other.
+    >>> [len(part) for part in split_by_date(np.linspace(100, 110, 100), gap=10)]
+    [60, 30]
     """
-    cut = int(check_number(share, "share", 0, 1, strict=True) * len(prices))
-    return prices.iloc[:cut], prices.iloc[cut + check_count(gap, "gap", 0) :]
-
-
-def as_regimes(regimes: Any, count: int) -> NDArray[np.str_]:
-    """One known regime for each of `count` matrices. A single name stands for all of them."""
-    labels = np.asarray(regimes)
-    if labels.shape not in ((), (count,)):
-        raise ValueError(
-            f"regimes has shape {labels.shape}; pass one for each of {count} matrices."
-        )
-    for label in set(labels.ravel().tolist()):
-        check_choice(label, "regime", REGIMES)
-    return np.broadcast_to(labels, count).astype(str)
+    history = as_history(prices, gaps=True, trust=trust)
+    cut = int(check_number(share, "share", 0, 1, strict=True) * len(history))
+    return history.iloc[:cut], history.iloc[cut + check_count(gap, "gap", 0) :]
 
 
 def _wanted(regimes: Sequence[str] | None, shares: dict[str, float]) -> list[str]:
@@ -183,20 +188,16 @@ class _Windows:
     """A panel's returns, and which assets can be drawn for each window."""
 
     def __init__(self, prices: pd.DataFrame, size: int, window: int) -> None:
-        if not (prices.index.is_monotonic_increasing and prices.index.is_unique):
-            raise ValueError("prices has unsorted or repeated dates; pass ascending dates.")
         if len(prices) <= window:
             raise ValueError(
                 f"prices has {len(prices)} dates and window is {window}; pass a longer history "
                 "or a shorter window."
             )
-        closes = prices.to_numpy(float)
-        if (closes <= 0).any() or np.isinf(closes).any():
-            raise ValueError("prices must be positive and finite; pass NaN where one is missing.")
+        closes = prices.where(prices > 0).to_numpy()  # a total loss ends an asset's windows
         returns = closes[1:] / closes[:-1] - 1
         known = ~np.isnan(returns)
         self.returns = np.asfortranarray(np.where(known, returns, 0.0))
-        self.size, self.window = size, window
+        self.size, self.window, self.per_year = size, window, rows_per_year(prices)
         self.dates, self.names = prices.index, prices.columns.to_numpy()
 
         def per_window(flags: NDArray[np.bool_]) -> NDArray[np.int64]:
@@ -212,27 +213,21 @@ class _Windows:
         self.starts = np.flatnonzero(counts >= size)
         if not len(self.starts):
             raise ValueError(
-                f"size is {size}, but no window of {window} days has more than {counts.max()} "
+                f"size is {size}, but no window of {window} rows has more than {counts.max()} "
                 "distinct assets with every price; pass a smaller size or a shorter window."
             )
-        self.per_year = 252.0
-        if isinstance(self.dates, pd.DatetimeIndex):
-            self.per_year = len(returns) / (
-                (self.dates[-1] - self.dates[0]) / pd.Timedelta(days=365.25)
-            )
 
-    def draw(self, count: int, rng: np.random.Generator) -> tuple[Any, Any, Any]:
+    def draw(self, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray, Names]:
         """Random windows: each one's first row, its assets and its regime."""
         starts = rng.choice(self.starts, count)
         keys = np.where(self.usable[starts], rng.random((count, len(self.names))), 2)
         assets = np.sort(np.argpartition(keys, self.size - 1, axis=1)[:, : self.size])
         profits = _summed_returns(self.returns, starts, assets, self.window)
         sharpe = profits.mean(axis=1) / profits.std(axis=1, ddof=1) * np.sqrt(self.per_year)
-        regimes = np.array(REGIMES)[(sharpe >= STRESSED_BELOW).astype(int) + (sharpe > RALLY_ABOVE)]
-        return starts, assets, regimes
+        return starts, assets, regime_of(sharpe)
 
 
-@numba.njit(cache=True)
+@compiled
 def _summed_returns(
     returns: Array, starts: NDArray[np.int64], assets: NDArray[np.int64], window: int
 ) -> Array:

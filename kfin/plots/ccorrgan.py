@@ -9,11 +9,11 @@ import pandas as pd
 from matplotlib.ticker import NullFormatter, PercentFormatter
 
 from kfin.checks import Array
-from kfin.correlation.facts import noise_bulk, stylised_facts
-from kfin.correlation.features import spanning_trees, spectra
-from kfin.correlation.geometry import geodesic
-from kfin.correlation.matrices import upper_entries
-from kfin.correlation.study import AllocationStudy
+from kfin.correlation.evaluation.facts import noise_bulk, stylised_facts
+from kfin.correlation.evaluation.features import spanning_trees, spectra
+from kfin.correlation.elliptope.geometry import geodesic
+from kfin.correlation.elliptope.matrices import upper_entries
+from kfin.correlation.evaluation.study import AllocationStudy
 from kfin.plots.style import BLACK, BLUE, GREEN, GREY, ORANGE, PALETTE, RED, literal, panels, styled
 
 REGIME_COLOURS = {"stressed": RED, "normal": BLUE, "rally": GREEN}

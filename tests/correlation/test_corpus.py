@@ -6,7 +6,7 @@ from scipy.spatial.distance import squareform
 
 from kfin import load_dataset
 from kfin.correlation import build_corpus, order_hierarchically, sample_onion, split_by_date
-from kfin.correlation.ordering import leaf_order
+from kfin.correlation.elliptope.ordering import leaf_order
 
 
 @pytest.fixture(scope="module")

@@ -14,9 +14,9 @@ from kfin.correlation import (
     pretrain,
     sample_onion,
 )
-from kfin.correlation.generator import FLOOR, PRETRAINED
-from kfin.correlation.market_summaries import summarise
-from kfin.correlation.matrices import upper_entries
+from kfin.correlation.generation.generator import FLOOR, PRETRAINED
+from kfin.correlation.generation.market_summaries import summarise
+from kfin.correlation.elliptope.matrices import upper_entries
 
 LEVELS = {"stressed": 0.55, "rally": 0.2}
 WITHIN_BLOCKS = 0.25

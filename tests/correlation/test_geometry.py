@@ -12,7 +12,7 @@ from kfin.correlation import (
     nearest_correlation,
     sample_onion,
 )
-from kfin.correlation.means import MEANS
+from kfin.correlation.elliptope.means import MEANS
 
 
 def pair(rho):

@@ -4,8 +4,8 @@ import torch
 
 import kfin
 from kfin.correlation import REGIMES, CorrGAN, SPDNet, gan_training, sample_onion
-from kfin.correlation.gan_networks import Generator
-from kfin.correlation.matrices import upper_entries
+from kfin.correlation.gan.networks import Generator
+from kfin.correlation.elliptope.matrices import upper_entries
 
 LEVELS = dict(zip(REGIMES, [0.6, 0.35, 0.1], strict=True))
 LABELS = np.tile(REGIMES, 60)

@@ -14,8 +14,8 @@ from kfin.correlation import (
     stylised_facts,
     summary_features,
 )
-from kfin.correlation.facts import power_law_exponents
-from kfin.correlation.scores import wasserstein
+from kfin.correlation.evaluation.facts import power_law_exponents
+from kfin.correlation.evaluation.scores import wasserstein
 
 
 @pytest.fixture(scope="module")

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 from kfin.correlation import allocation_study, sample_onion
-from kfin.correlation.study import hierarchical_risk_parity
+from kfin.correlation.evaluation.study import hierarchical_risk_parity
 
 
 def test_risk_parity_agrees_with_skfolio():

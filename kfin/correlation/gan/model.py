@@ -3,28 +3,29 @@
 import hashlib
 import os
 from pathlib import Path
-from typing import Any
+from typing import Self
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 
-from kfin.checks import Array, Seed, check_count, check_fitted, check_limit, check_result_size
-from kfin.correlation.corpus import REGIMES
-from kfin.correlation.features import MIN_SIZE
-from kfin.correlation.gan_networks import LATENTS, Generator
-from kfin.correlation.gan_training import BATCH, Training
-from kfin.correlation.matrices import as_correlations
-from kfin.correlation.nearest import nearest_correlation
-from kfin.correlation.ordering import order_hierarchically
-from kfin.correlation.regime_draws import UNLABELLED, draw_regimes, training_regimes
-from kfin.correlation.weights import export_weights, import_weights, seeded
+from kfin.checks import Array, Seed, check_count, check_limit
+from kfin.correlation.elliptope.matrices import Matrices, as_correlations
+from kfin.correlation.elliptope.nearest import nearest_correlation
+from kfin.correlation.elliptope.ordering import order_hierarchically
+from kfin.correlation.evaluation.features import MIN_SIZE
+from kfin.correlation.gan.networks import LATENTS, Generator
+from kfin.correlation.gan.training import BATCH, Training
+from kfin.correlation.regime_model import UNLABELLED, RegimeModel, training_regimes
+from kfin.correlation.regimes import REGIMES, Names
+from kfin.correlation.torch_networks import export_weights, import_weights, seeded
 from kfin.storage import storable
 
 MAX_GAN_VALUES = 16_000_000  # assets squared times width, in one CorrGAN
 
 
 @storable()
-class CorrGAN:
+class CorrGAN(RegimeModel):
     """A convolutional GAN that draws a correlation matrix as an image, then projects it.
 
     Fitted with regimes it is the paper's cCorrGAN; without, the original CorrGAN. The projection
@@ -48,17 +49,28 @@ class CorrGAN:
     (3, 8, 8)
     """
 
+    width: int
+    steps: int
+    device: str
+    rng: Seed
+    seed: int | None
+    weights_: dict[str, np.ndarray]
+    stream_: np.random.Generator
+
     def __init__(
         self, width: int = 16, steps: int = 2000, device: str = "cpu", rng: Seed = None
     ) -> None:
         self.width, self.steps = check_count(width, "width"), check_count(steps, "steps")
-        self.device, self.rng = str(device), np.random.default_rng(rng)
+        self.device, self.rng = str(device), rng
         # Drawn once, so that calling fit again after an interruption is the same run.
-        self.seed = None if rng is None else int(self.rng.integers(2**63))
+        self.seed = None if rng is None else int(np.random.default_rng(rng).integers(2**63))
 
     def fit(
-        self, matrices: Any, regimes: Any = None, checkpoint: str | os.PathLike[str] | None = None
-    ) -> "CorrGAN":
+        self,
+        matrices: Matrices,
+        regimes: ArrayLike | None = None,
+        checkpoint: str | os.PathLike[str] | None = None,
+    ) -> Self:
         """Train on (n, d, d) matrices, which are first put in hierarchical order.
 
         Parameters
@@ -78,7 +90,9 @@ class CorrGAN:
         )
         names, shares = training_regimes(regimes, len(stack))
         real, labels = torch.from_numpy(order_hierarchically(stack)).float(), _codes(names, shares)
-        seed = int(self.rng.integers(2**63)) if self.seed is None else self.seed
+        stream = np.random.default_rng(self.rng)
+        fresh = int(stream.integers(2**63))
+        seed = fresh if self.seed is None else self.seed
         settings = {
             "matrices": hashlib.sha256(real.numpy().tobytes()).hexdigest(),
             "regimes": hashlib.sha256(",".join(names).encode()).hexdigest(),
@@ -91,10 +105,12 @@ class CorrGAN:
             self.steps, None if checkpoint is None else Path(checkpoint), settings
         )
         self.size_, self.weights_ = size, export_weights(generator)
-        self.shares_ = shares
+        self.shares_, self.stream_ = shares, stream
         return self
 
-    def sample(self, n: int, regime: Any = None, rng: Seed = None, project: bool = True) -> Array:
+    def sample(
+        self, n: int, regime: ArrayLike | None = None, rng: Seed = None, project: bool = True
+    ) -> Array:
         """(n, d, d) correlation matrices.
 
         Parameters
@@ -107,10 +123,9 @@ class CorrGAN:
             False gives the network's output before `nearest_correlation`: symmetric and with a
             unit diagonal, but often not positive definite.
         """
-        check_fitted(self, "shares_")
-        check_result_size(check_count(n, "n"), self.size_, self.size_)
-        rng = self.rng if rng is None else np.random.default_rng(rng)
-        labels = _codes(draw_regimes(regime, n, self, rng), self.shares_)
+        self._check_request(n)
+        rng = self.stream_ if rng is None else np.random.default_rng(rng)
+        labels = _codes(self._regimes(regime, n, rng), self.shares_)
         latents = torch.from_numpy(rng.standard_normal((n, LATENTS), np.float32))
         with seeded(0):
             generator = Generator(self.size_, self.width, len(self.shares_)).requires_grad_(False)
@@ -120,10 +135,10 @@ class CorrGAN:
         for start in range(0, n, BATCH):
             rows = slice(start, start + BATCH)
             matrices[rows] = generator(latents[rows], labels[rows]).numpy()
-        return nearest_correlation(matrices) if project else matrices
+        return np.asarray(nearest_correlation(matrices)) if project else matrices
 
 
-def _codes(names: Any, shares: dict[str, float]) -> torch.Tensor:
+def _codes(names: Names, shares: dict[str, float]) -> torch.Tensor:
     """Number the regimes in their natural order, as the generator's label channel expects."""
     seen = [name for name in (*REGIMES, UNLABELLED) if name in shares]
     return torch.tensor([seen.index(name) for name in names])

@@ -1,15 +1,21 @@
 """Distances and geodesics between positive definite matrices."""
 
-from typing import Any
-
 import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
 from scipy.linalg.lapack import dtrtri
 
 from kfin.checks import Array, as_finite
-from kfin.correlation.matrices import as_symmetric, asset_labels, cholesky, labelled
+from kfin.correlation.elliptope.matrices import (
+    Matrices,
+    as_symmetric,
+    asset_labels,
+    cholesky,
+    labelled,
+)
 
 
-def fisher_rao_distance(A: Any, B: Any) -> Any:
+def fisher_rao_distance(A: Matrices, B: Matrices) -> Array:
     """sqrt(sum(log(l)^2)) over the eigenvalues l of inv(A) B: the affine-invariant distance.
 
     Either argument may be an (n, d, d) stack. Between Gaussian laws, the Fisher-Rao length is this
@@ -23,20 +29,26 @@ def fisher_rao_distance(A: Any, B: Any) -> Any:
     return np.linalg.norm(_log_eigenvalues(A, B), axis=-1)
 
 
-def hilbert_distance(A: Any, B: Any) -> Any:
+def hilbert_distance(A: Matrices, B: Matrices) -> Array:
     """log(max(l) / min(l)) over the eigenvalues l of inv(A) B. Either may be a stack.
 
     For correlation matrices, this is the log cross-ratio of A, B and the two points where the line
     through them leaves the elliptope.
+
+    >>> print(hilbert_distance([[1, 0], [0, 1]], [[1, 0.5], [0.5, 1]]).round(4))  # log 3
+    1.0986
     """
     return np.ptp(_log_eigenvalues(A, B), axis=-1)
 
 
-def geodesic(A: Any, B: Any, t: Any) -> Any:
+def geodesic(A: Matrices, B: Matrices, t: ArrayLike) -> Array | pd.DataFrame:
     """A^(1/2) (A^(-1/2) B A^(-1/2))^t A^(1/2): the Fisher-Rao path from A (t = 0) to B (t = 1).
 
     Gives a (d, d) matrix for one `t` and a stack for several. Between two correlation matrices its
     diagonal falls below 1.
+
+    >>> geodesic([[1, -0.6], [-0.6, 1]], [[1, 0.6], [0.6, 1]], 0.5).diagonal()
+    array([0.8, 0.8])
     """
     start, end = _factors(A, B)
     times = as_finite(t, "t")
@@ -62,7 +74,7 @@ def well_conditioned(values: Array) -> bool:
     return bool((values[..., 0] > 1e-6 * values[..., -1]).all())
 
 
-def _factors(A: Any, B: Any) -> tuple[Array, Array]:
+def _factors(A: Matrices, B: Matrices) -> tuple[Array, Array]:
     first, second = as_symmetric(A, "A"), as_symmetric(B, "B", asset_labels(A))
     if first.shape[-1] != second.shape[-1] or (
         first.ndim == second.ndim and len(first) != len(second)
@@ -71,7 +83,7 @@ def _factors(A: Any, B: Any) -> tuple[Array, Array]:
     return cholesky(first, "A"), cholesky(second, "B")
 
 
-def _log_eigenvalues(A: Any, B: Any) -> Array:
+def _log_eigenvalues(A: Matrices, B: Matrices) -> Array:
     first, second = sorted(_factors(A, B), key=np.ndim)  # both distances are symmetric
     halves = inverse_factor(first) @ second
     values = np.linalg.eigvalsh(halves @ halves.mT)

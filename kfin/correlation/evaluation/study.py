@@ -2,19 +2,18 @@
 
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from scipy.special import stdtrit
 
 from kfin.checks import Array, Seed, check_count
-from kfin.correlation.corpus import REGIMES, as_regimes
-from kfin.correlation.matrices import as_correlations, cholesky, to_correlation
-from kfin.correlation.ordering import leaf_order
+from kfin.correlation.elliptope.matrices import Matrices, as_correlations, cholesky, to_correlation
+from kfin.correlation.elliptope.ordering import leaf_order
+from kfin.correlation.regimes import REGIMES, as_regimes
 from kfin.parallel import map_jobs, one_blas_thread
-from kfin.results import ShownAsTable
+from kfin.results import ShownAsTable, draw
 
 LONG_ONLY = ("hierarchical risk parity", "inverse variance", "equal weight")
 ALLOCATIONS = (*LONG_ONLY, "minimum variance")
@@ -61,6 +60,10 @@ class AllocationStudy(ShownAsTable):
         columns = ["winner", "runner-up", "lead", "low", "high"]
         return pd.DataFrame.from_dict(rows, orient="index", columns=columns).rename_axis("regime")
 
+    def plot(self) -> np.ndarray:
+        """Axes with each allocation's volatility, by regime."""
+        return draw("ccorrgan.allocation_risks", {"": self})
+
     def _by_regime(self) -> dict[str, pd.DataFrame]:
         return {
             name: self.risk.loc[[name]] for name in (*REGIMES, "all") if name in self.risk.index
@@ -68,7 +71,11 @@ class AllocationStudy(ShownAsTable):
 
 
 def allocation_study(
-    matrices: Any, regimes: Any = None, window: int = 252, n_jobs: int | None = 1, rng: Seed = None
+    matrices: Matrices,
+    regimes: ArrayLike | None = None,
+    window: int = 252,
+    n_jobs: int | None = 1,
+    rng: Seed = None,
 ) -> AllocationStudy:
     """One trial per matrix: simulate returns, estimate their covariance, allocate, measure risk.
 
@@ -143,6 +150,6 @@ def _trials(job: tuple[Array, int], window: int) -> Array:
     return np.array(results)
 
 
-def _margin(trials: Any) -> Any:
+def _margin(trials: pd.DataFrame | pd.Series) -> pd.Series | float:
     """Half the width of a 95% interval for the mean."""
     return stdtrit(len(trials) - 1, 0.975) * trials.sem()

@@ -10,11 +10,11 @@ import torch
 from torch import Tensor
 
 from kfin.checks import Array
-from kfin.correlation.market import fixed_weights, initial_weights, simulate_market
-from kfin.correlation.market_summaries import summarise
+from kfin.correlation.generation.market import fixed_weights, initial_weights, simulate_market
+from kfin.correlation.generation.market_summaries import summarise
 from kfin.parallel import progress
 
-CODE_SIZE = 24
+CODE_SIZE = 24  # the level, and enough components to hold most of what the summaries vary by
 PAIRS = 16  # real matrices in a batch
 _ADAM_RATE, _MUON_RATE = 6e-3, 0.03
 _INNER_WEIGHTS = ("code", "state", "asset", "sector", "industry", "trait", "hidden")

@@ -1,24 +1,26 @@
 """Put assets in the order of their clusters, so that a matrix reads as an image."""
 
-from typing import Any
-
-import numba
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 from scipy.cluster.hierarchy import linkage
 from scipy.spatial.distance import squareform
 
 from kfin.checks import Array
-from kfin.correlation.matrices import as_correlations, asset_labels, labelled
+from kfin.compiled import compiled
+from kfin.correlation.elliptope.matrices import Matrices, as_correlations, asset_labels, labelled
 
 
-def order_hierarchically(matrices: Any) -> Any:
+def order_hierarchically(matrices: Matrices) -> Array | pd.DataFrame:
     """Reorder assets by Ward linkage on 1 - C, with optimal leaf ordering.
 
     Takes and returns one (d, d) matrix or an (n, d, d) stack. The result does not depend on the
     order in which the assets came.
+
+    >>> order_hierarchically([[1, 0.1, 0.8], [0.1, 1, 0.2], [0.8, 0.2, 1]])[0]
+    array([1. , 0.8, 0.1])
     """
-    stack = as_correlations(matrices, "matrices")
+    stack = as_correlations(matrices, "matrices", indefinite=True)
     orders = [leaf_order(matrix) for matrix in stack]
     ordered = np.stack(
         [matrix[order][:, order] for matrix, order in zip(stack, orders, strict=True)]
@@ -38,7 +40,7 @@ def leaf_order(matrix: Array) -> NDArray[np.int64]:
     return order if tilt >= 0 else order[::-1]
 
 
-@numba.njit(cache=True)
+@compiled
 def _shortest_walk(children: NDArray[np.int64], distances: Array) -> NDArray[np.int64]:
     """Bar-Joseph's dynamic program. SciPy's version is far slower, and not always optimal."""
     size = len(distances)

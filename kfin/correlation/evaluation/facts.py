@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from functools import partial
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,20 +9,20 @@ from numpy.typing import NDArray
 from scipy.special import zeta
 
 from kfin.checks import Array, check_count
-from kfin.correlation.features import (
+from kfin.correlation.elliptope.matrices import Matrices, as_correlations, upper_entries
+from kfin.correlation.evaluation.features import (
     MIN_SIZE,
     cophenetic_correlations,
     in_batches,
     spanning_trees,
     spectra,
 )
-from kfin.correlation.matrices import as_correlations, upper_entries
 
 REAL_RANGE = (0.05, 0.95)  # quantiles of a fact over real matrices
 
 
-def stylised_facts(matrices: Any, window: int = 252) -> pd.DataFrame:
-    """The six facts of each matrix, one row per matrix.
+def matrix_facts(matrices: Matrices, window: int = 252) -> pd.DataFrame:
+    """The six stylised facts of each of (n, d, d) matrices, one row per matrix.
 
     1. The mean correlation: entries are shifted to the positive.
     2. The first eigenvalue over the Marchenko-Pastur edge (1 + sqrt(d / window))^2.
@@ -33,20 +32,32 @@ def stylised_facts(matrices: Any, window: int = 252) -> pd.DataFrame:
     6. The exponent of a power law fitted to the minimum spanning tree's degrees.
 
     `window` is the number of returns that each matrix stands for.
+
+    >>> matrix_facts(0.3 + 0.7 * np.eye(10)).iloc[0, :4].round(2).tolist()
+    [0.3, 2.57, 0.0, 1.0]
     """
     measure = partial(_facts, window=check_count(window, "window"))
     return in_batches(measure, as_correlations(matrices, "matrices", MIN_SIZE), "Stylised facts")
 
 
-def compare_facts(real: Any, others: Mapping[str, Any], window: int = 252) -> pd.DataFrame:
+stylised_facts = matrix_facts  # the paper's name, which is ambiguous outside kfin.correlation
+
+
+def compare_facts(
+    real: Matrices, others: Mapping[str, Matrices], window: int = 252
+) -> pd.DataFrame:
     """The mean of each fact (columns) for real matrices and each named stack of `others` (rows).
 
     Rows "real 5%" and "real 95%" give the real range, and the column "in range" counts the facts
     whose mean lies within it.
+
+    >>> from kfin.correlation import sample_onion
+    >>> compare_facts(sample_onion(50, 8, rng=0), {"more": sample_onion(50, 8, rng=1)}).shape
+    (4, 7)
     """
-    facts = stylised_facts(real, window)
+    facts = matrix_facts(real, window)
     low, high = (facts.quantile(level) for level in REAL_RANGE)
-    means = {name: stylised_facts(matrices, window).mean() for name, matrices in others.items()}
+    means = {name: matrix_facts(matrices, window).mean() for name, matrices in others.items()}
     table = pd.DataFrame({"real 5%": low, "real 95%": high, "real": facts.mean(), **means}).T
     # A mean of shares can miss a range that is a single value by far less than one asset.
     slack = pd.Series(1e-12, facts.columns)

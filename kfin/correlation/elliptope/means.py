@@ -1,13 +1,13 @@
 """The paper's five means of correlation matrices."""
 
-from typing import Any
-
 import numpy as np
+import pandas as pd
 from scipy.linalg import cho_factor, cho_solve
 
 from kfin.checks import Array, ConvergenceError, check_choice
-from kfin.correlation.geometry import inverse_factor, well_conditioned
-from kfin.correlation.matrices import (
+from kfin.correlation.elliptope.geometry import inverse_factor, well_conditioned
+from kfin.correlation.elliptope.matrices import (
+    Matrices,
     as_correlations,
     as_symmetric,
     asset_labels,
@@ -22,7 +22,7 @@ TOLERANCE = 1e-8  # on the norm of the Riemannian gradient
 _MAX_STEPS = 3_000  # real matrices take about five, and nearly singular ones hundreds
 
 
-def correlation_mean(matrices: Any, method: str = "frechet") -> Any:
+def correlation_mean(matrices: Matrices, method: str = "frechet") -> Array | pd.DataFrame:
     """The mean of (n, d, d) correlation matrices; d(., .) is `fisher_rao_distance`.
 
     Parameters
@@ -47,7 +47,7 @@ def correlation_mean(matrices: Any, method: str = "frechet") -> Any:
     [0.561, 0.631]
     """
     check_choice(method, "method", MEANS)
-    stack = as_correlations(matrices, "matrices", 1)
+    stack = as_correlations(matrices, "matrices", 1, indefinite=method != "euclidean")
     mean = stack.mean(axis=0)
     if method != "euclidean":
         factors = cholesky(stack, "matrices")
@@ -60,15 +60,21 @@ def correlation_mean(matrices: Any, method: str = "frechet") -> Any:
     return labelled(mean, asset_labels(matrices))
 
 
-def mean_residual(mean: Any, matrices: Any, unit_diagonal: bool = True) -> float:
+def mean_residual(mean: Matrices, matrices: Matrices, unit_diagonal: bool = True) -> float:
     """The norm of the gradient of half the mean squared distance from `mean` to `matrices`.
 
     With `unit_diagonal`, only the part along the elliptope counts: 0 at M4. Without, 0 at M2.
+
+    >>> pair = [[[1, -0.2], [-0.2, 1]], [[1, 0.9], [0.9, 1]]]
+    >>> mean_residual(correlation_mean(pair), pair) < 1e-8
+    True
     """
     centre = as_symmetric(mean, "mean", asset_labels(matrices))
     factors = cholesky(as_symmetric(matrices, "matrices"), "matrices")
     if centre.shape != factors.shape[-2:]:
         raise ValueError(f"mean has shape {centre.shape}; pass {factors.shape[-2:]}, as matrices.")
+    if unit_diagonal:
+        as_correlations(centre, "mean", 1)
     view = _View(centre, factors.reshape(-1, *centre.shape), unit_diagonal)
     return float(np.linalg.norm(view.descent))
 

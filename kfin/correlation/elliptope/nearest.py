@@ -1,13 +1,13 @@
 """The nearest correlation matrix, by Newton's method on the dual problem (Qi and Sun, 2006)."""
 
-from typing import Any
-
 import numpy as np
+import pandas as pd
 from scipy.linalg.lapack import dpotrf
 from scipy.sparse.linalg import LinearOperator, cg
 
 from kfin.checks import Array, ConvergenceError, check_number
-from kfin.correlation.matrices import (
+from kfin.correlation.elliptope.matrices import (
+    Matrices,
     as_symmetric,
     asset_labels,
     diagonals,
@@ -17,17 +17,18 @@ from kfin.correlation.matrices import (
 from kfin.parallel import progress
 
 _TOLERANCE = 1e-9  # on the diagonal, before it is set to exactly 1
-_MAX_STEPS = 300
+_MAX_STEPS = 300  # about ten are usual
+_LARGEST_ENTRY = 2  # a stress may push a correlation past 1; past this, it is in other units
 
 
-def nearest_correlation(A: Any, floor: float = 1e-8) -> Any:
+def nearest_correlation(A: Matrices, floor: float = 1e-8) -> Array | pd.DataFrame:
     """The correlation matrix C that minimises ||C - A|| (Frobenius), with eigenvalues >= `floor`.
 
     Parameters
     ----------
     A : (d, d) array or DataFrame, or (n, d, d) array
-        Symmetric. A valid correlation matrix comes back unchanged. A covariance matrix is not
-        rescaled: divide it by its volatilities first.
+        Symmetric. A valid correlation matrix comes back unchanged. A covariance matrix, or one in
+        percent, is first scaled to a unit diagonal.
     floor : float
         The default lets Cholesky succeed. Raise it (say to 0.01) if the result will be inverted.
 
@@ -38,17 +39,34 @@ def nearest_correlation(A: Any, floor: float = 1e-8) -> Any:
            [0.7607, 1.    , 0.7607],
            [0.1573, 0.7607, 1.    ]])
     """
-    matrices, floor = as_symmetric(A, "A"), check_number(floor, "floor", 0, 0.999)
+    matrices, floor = _scaled(as_symmetric(A, "A")), check_number(floor, "floor", 0, 0.999)
     if matrices.ndim == 2:
         return labelled(_repair(matrices, floor), asset_labels(A))
     return np.stack([_repair(matrix, floor) for matrix in progress(matrices, "Projecting")])
+
+
+def _scaled(matrices: Array) -> Array:
+    if (least := diagonals(matrices).min()) <= 0:
+        raise ValueError(
+            f"A has {least:g} on its diagonal; pass correlations or covariances, with no asset "
+            "of zero variance."
+        )
+    scaled = to_correlation(matrices)
+    if (largest := np.abs(scaled).max()) > _LARGEST_ENTRY:
+        raise ValueError(
+            f"A implies a correlation of {largest:.3g}; give its diagonal and its other entries "
+            "the same units, both fractions or both percent."
+        )
+    return scaled
 
 
 def _repair(matrix: Array, floor: float) -> Array:
     # C = floor I + (1 - floor) Y turns the floor into the plain problem for Y.
     target = matrix / (1 - floor)
     diagonals(target)[:] = 1
-    repaired = matrix.copy() if dpotrf(target)[1] == 0 else (1 - floor) * _project(target)
+    if dpotrf(target)[1] == 0:
+        return matrix
+    repaired = (1 - floor) * _project(target)
     diagonals(repaired)[:] = 1
     return repaired
 
@@ -78,7 +96,7 @@ def _project(target: Array) -> Array:
             step /= 2
         shift += step
         objective, gradient, values, vectors = trial
-    raise ConvergenceError("nearest_correlation", residual, "Scale A's entries to about [-1, 1].")
+    raise ConvergenceError("nearest_correlation", residual, "Try a smaller floor.")
 
 
 def _newton_step(values: Array, vectors: Array, gradient: Array, residual: float) -> Array:

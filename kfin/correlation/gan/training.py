@@ -2,22 +2,21 @@
 
 import copy
 from pathlib import Path
-from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn.functional import softplus
 
 from kfin.checks import ConvergenceError
-from kfin.correlation.gan_networks import LATENTS, Discriminator, Generator
-from kfin.correlation.weights import seeded
+from kfin.correlation.gan.networks import LATENTS, Discriminator, Generator
+from kfin.correlation.torch_networks import seeded
 from kfin.parallel import progress
 from kfin.storage import atomic_write
 
 BATCH, RATE, BETAS = 16, 1e-3, (0.5, 0.99)
 PENALTY = 0.1  # on the dense judge's squared gradient
-LEVEL_WEIGHT = 10
-CHECKPOINT_STEPS = 200
+LEVEL_WEIGHT = 10  # brings `_level_gap` to the size of the adversarial loss
+CHECKPOINT_STEPS = 200  # a few seconds of work at 80 x 80
 
 
 class Training:
@@ -48,7 +47,7 @@ class Training:
             for network in (self.generator, self.critic)
         )
 
-    def run(self, steps: int, checkpoint: Path | None, settings: dict[str, Any]) -> Generator:
+    def run(self, steps: int, checkpoint: Path | None, settings: dict[str, object]) -> Generator:
         """Train until `steps` are done. `settings` must match those of an existing checkpoint."""
         if checkpoint is not None and checkpoint.exists():
             self._resume(checkpoint, settings)
@@ -97,11 +96,11 @@ class Training:
         spread = ((levels - levels.T).abs() * pairs).sum() / pairs.sum()
         return 2 * (levels - self.levels[labels]).abs().mean() - spread
 
-    def _parts(self) -> dict[str, Any]:
+    def _parts(self) -> dict[str, torch.nn.Module | torch.optim.Optimizer]:
         names = "generator", "critic", "average", "generator_optimiser", "critic_optimiser"
         return {name: getattr(self, name) for name in names}
 
-    def _resume(self, checkpoint: Path, settings: dict[str, Any]) -> None:
+    def _resume(self, checkpoint: Path, settings: dict[str, object]) -> None:
         remedy = "delete it or pass another path"
         try:
             state = torch.load(checkpoint, map_location="cpu", weights_only=True)

@@ -1,6 +1,6 @@
 """Numbers that summarise a correlation matrix whatever the order of its assets."""
 
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
 import pandas as pd
@@ -9,30 +9,32 @@ from scipy.cluster.hierarchy import cophenet, linkage
 from scipy.special import entr
 
 from kfin.checks import Array
-from kfin.correlation.matrices import as_correlations, upper_entries
+from kfin.correlation.elliptope.matrices import Matrices, as_correlations, batches, upper_entries
 from kfin.parallel import one_blas_thread, progress
 
-MIN_SIZE = 4
-_BATCH_VALUES = 500_000
+MIN_SIZE = 4  # with fewer assets, there is no hierarchy or spectrum to describe
 
 
 @one_blas_thread
-def summary_features(matrices: Any) -> pd.DataFrame:
+def summary_features(matrices: Matrices) -> pd.DataFrame:
     """Twenty-one features of each (d, d) matrix, one row per matrix.
 
     They describe the entries, the spectrum, the first eigenvector, how well a tree fits
     (cophenetic correlations), the minimum spanning tree, and the leverage of the minimum-variance
     portfolio. All stay moderate on a singular matrix, so that no single one swamps a score.
+
+    >>> summary_features(0.3 + 0.7 * np.eye(5)).entry_mean.round(2).tolist()
+    [0.3]
     """
     return in_batches(_features, as_correlations(matrices, "matrices", MIN_SIZE), "Features")
 
 
-def in_batches(measure: Any, matrices: Array, label: str) -> pd.DataFrame:
+def in_batches(
+    measure: Callable[[Array], dict[str, Array]], matrices: Array, label: str
+) -> pd.DataFrame:
     """Join the columns that `measure` gives for successive slices of a stack."""
-    step = max(1, _BATCH_VALUES // matrices[0].size)
-    starts = progress(range(0, len(matrices), step), label)
-    parts = [pd.DataFrame(measure(matrices[start : start + step])) for start in starts]
-    return pd.concat(parts, ignore_index=True)
+    parts = progress(batches(len(matrices), matrices[0].size // 3), label)
+    return pd.concat([pd.DataFrame(measure(matrices[rows])) for rows in parts], ignore_index=True)
 
 
 def spectra(matrices: Array) -> tuple[Array, Array]:
@@ -52,7 +54,7 @@ def cophenetic_correlations(entries: Array, method: str) -> Array:
 def spanning_trees(matrices: Array) -> tuple[NDArray[np.int64], Array]:
     """Each asset's degree in the minimum spanning tree, and the correlations along its edges.
 
-    Prim's algorithm, on the whole stack at once.
+    Prim's algorithm, on the whole stack at once: several times faster than SciPy's tree of each.
     """
     count, size, _ = matrices.shape
     stack = np.arange(count)

@@ -1,18 +1,20 @@
 """SPDNet with Riemannian batch normalisation: the paper's judge of generated matrices."""
 
-from typing import Any
+from collections.abc import Hashable
+from typing import Self
 
 import numpy as np
 import pandas as pd
 import torch
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike
 from torch import nn
 
 from kfin.checks import ConvergenceError, Seed, check_count, check_fitted
-from kfin.correlation.matrices import as_correlations
-from kfin.correlation.ordering import order_hierarchically
-from kfin.correlation.weights import export_weights, import_weights, seeded
+from kfin.correlation.elliptope.matrices import Matrices, as_correlations
+from kfin.correlation.elliptope.ordering import order_hierarchically
+from kfin.correlation.torch_networks import export_weights, import_weights, seeded
 from kfin.parallel import progress
+from kfin.results import Model
 from kfin.storage import storable
 
 _BATCH, _RATE = 32, 0.02
@@ -20,7 +22,7 @@ _LAYER_SIZES = (24, 12)
 
 
 @storable()
-class SPDNet:
+class SPDNet(Model):
     """Classify correlation matrices with layers that keep them positive definite.
 
     Two blocks of BiMap (W' C W), Riemannian batch normalisation and an eigenvalue floor lead to a
@@ -31,12 +33,24 @@ class SPDNet:
     ----------
     steps : int
         Batches of 32 matrices to train on.
+
+    Examples
+    --------
+    >>> matrices = [level + (1 - level) * np.eye(4) for level in (0.1, 0.2, 0.7, 0.8)]
+    >>> SPDNet(30, rng=0).fit(matrices, ["low", "low", "high", "high"]).predict(matrices[0])
+    array(['low'], dtype='<U4')
     """
+
+    steps: int
+    rng: Seed
+    size_: int
+    classes_: list[Hashable]
+    weights_: dict[str, np.ndarray]
 
     def __init__(self, steps: int = 400, rng: Seed = None) -> None:
         self.steps, self.rng = check_count(steps, "steps"), rng
 
-    def fit(self, matrices: Any, classes: Any) -> "SPDNet":
+    def fit(self, matrices: Matrices, classes: ArrayLike) -> Self:
         """Learn the class of each of the (n, d, d) matrices."""
         inputs, rng = _inputs(matrices), np.random.default_rng(self.rng)
         codes, names = pd.factorize(_classes(classes, len(inputs)))
@@ -54,14 +68,11 @@ class SPDNet:
             loss.backward()
             optimiser.step()
             schedule.step()
-        self.size_, self.classes_, self.weights_ = (
-            inputs.shape[-1],
-            names.tolist(),
-            export_weights(network),
-        )
+        self.size_, self.classes_ = inputs.shape[-1], names.tolist()
+        self.weights_ = export_weights(network)
         return self
 
-    def predict(self, matrices: Any) -> NDArray[Any]:
+    def predict(self, matrices: Matrices) -> np.ndarray:
         """The likeliest class of each matrix."""
         check_fitted(self, "weights_")
         inputs = _inputs(matrices)
@@ -74,7 +85,7 @@ class SPDNet:
         with torch.no_grad():
             return np.array(self.classes_)[network(inputs).argmax(dim=1).numpy()]
 
-    def confusion(self, matrices: Any, classes: Any) -> pd.DataFrame:
+    def confusion(self, matrices: Matrices, classes: ArrayLike) -> pd.DataFrame:
         """The share of each true class (rows) that is given each class (columns)."""
         predicted = self.predict(matrices)
         truth = _classes(classes, len(predicted))
@@ -84,11 +95,11 @@ class SPDNet:
         return table.reindex(index=pd.unique(truth), columns=self.classes_, fill_value=0.0)
 
 
-def _inputs(matrices: Any) -> torch.Tensor:
+def _inputs(matrices: Matrices) -> torch.Tensor:
     return torch.from_numpy(order_hierarchically(as_correlations(matrices, "matrices")))
 
 
-def _classes(classes: Any, count: int) -> NDArray[Any]:
+def _classes(classes: ArrayLike, count: int) -> np.ndarray:
     labels = np.asarray(classes)
     if labels.shape != (count,) or pd.isna(labels).any():
         raise ValueError(

@@ -1,24 +1,30 @@
 """How far generated matrices are from real ones."""
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from scipy.spatial.distance import cdist
+from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.metrics import pairwise_distances_argmin_min, roc_auc_score
+from sklearn.model_selection import StratifiedKFold, cross_val_predict
+from threadpoolctl import threadpool_limits
 
 from kfin.checks import Array, ConvergenceError, Seed, check_limit
-from kfin.correlation.corpus import REGIMES, Corpus, as_regimes
-from kfin.correlation.features import MIN_SIZE, summary_features
-from kfin.correlation.matrices import as_correlations, upper_entries
-from kfin.correlation.ordering import order_hierarchically
+from kfin.correlation.corpus import Corpus
+from kfin.correlation.elliptope.matrices import Matrices, as_correlations, upper_entries
+from kfin.correlation.elliptope.ordering import order_hierarchically
+from kfin.correlation.evaluation.features import MIN_SIZE, summary_features
+from kfin.correlation.regimes import REGIMES, Names, as_regimes
+from kfin.results import Model
+from kfin.rkhs.scaling import Scaling, principal_axes
 
 MAX_REAL_MATRICES = 30_000  # real matrices in one Scorer
 REPEATS = 10  # pairs of sets behind each mean distance
+_REAL = ["mu_E", "sigma_E"]
 NEIGHBOURS = 5  # of precision and recall
 
 
-class Scorer:
+class Scorer(Model):
     """Compare generated matrices with real ones that the model was not trained on.
 
     The paper's score is the Wasserstein distance between sets of matrices, after projecting their
@@ -39,13 +45,19 @@ class Scorer:
         The regime of each matrix in one set. Generate at least these.
     features : DataFrame
         The features of `real`.
+
+    Examples
+    --------
+    >>> from kfin import correlation, load_dataset
+    >>> real = correlation.build_corpus(load_dataset("us20"), 20, size=8, rng=0)
+    >>> Scorer(real, rng=0).ratio(correlation.sample_onion(30, 8, rng=0)) > 2
+    True
     """
 
     def __init__(self, real: Corpus, training: Corpus | None = None, rng: Seed = None) -> None:
-        from sklearn.decomposition import PCA
-
         check_limit(len(real), "The size of real", MAX_REAL_MATRICES, "pass a slice of it")
-        self.real, self.features = real, summary_features(real.matrices)
+        self.real, self.training, self.rng = real, training, rng
+        self.features = summary_features(real.matrices)
         self._counts = {
             r: int(np.sum(real.regimes == r)) // 2 for r in REGIMES if r in real.regimes
         }
@@ -54,31 +66,33 @@ class Scorer:
                 f"real has too few matrices; pass at least {2 * NEIGHBOURS + 2} per regime."
             )
         self.regimes = np.repeat(list(self._counts), list(self._counts.values()))
-        self._mean, spread = self.features.mean(), self.features.std()
-        self._spread = spread.where(spread > 1e-12, 1.0)
+        self._scaling = Scaling.of(self.features.to_numpy())
         self._points = self._standardised(self.features)
-        self._axes = PCA(2, svd_solver="full").fit(self._points).components_.T
+        self._axes = principal_axes(self._points)[1][:, :2]
         rng = np.random.default_rng(rng)
         self._seed = int(rng.integers(2**31))
         halves = np.array([self._sets(real.regimes, 2, rng) for _ in range(REPEATS)])
         self._real_sets = halves[:, 0]
         self._real_distances = self._distances(self._points[halves[:, 1]], by_regime=True)
-        self._training = None
         if training is not None:
             self._training = upper_entries(self._same_size(training.matrices, "training"))
             self._real_nearest = self._nearest(real.matrices[self._real_sets[0]])
 
-    def project(self, matrices: Any) -> Array:
+    def summary(self) -> pd.DataFrame:
+        """The distance between two real sets, by regime: the mark for a generator to reach."""
+        return pd.DataFrame(self._real_distances).agg(["mean", "std"]).T.set_axis(_REAL, axis=1)
+
+    def project(self, matrices: Matrices) -> Array:
         """Each matrix's (n, 2) place on the real matrices' first two principal components."""
         return self._standardised(summary_features(matrices)) @ self._axes
 
-    def ratio(self, matrices: Any, regimes: Any = None) -> float:
+    def ratio(self, matrices: Matrices, regimes: ArrayLike | None = None) -> float:
         """mu_G / mu_E alone, for choosing among models. Real matrices score about 1."""
         _, features, sets = self._prepared(matrices, regimes)
         distances = self._distances(self._standardised(features)[sets], by_regime=False)
         return float(distances["all"].mean() / self._real_distances["all"].mean())
 
-    def score(self, matrices: Any, regimes: Any = None) -> pd.DataFrame:
+    def score(self, matrices: Matrices, regimes: ArrayLike | None = None) -> pd.DataFrame:
         """Every score, in a row for all matrices and, if `regimes` are given, one for each.
 
         Returns
@@ -92,20 +106,14 @@ class Scorer:
             and ``novelty``, the median distance to the nearest training matrix over that of the
             real ones (0 for copies; NaN on a panel so small that real draws repeat too).
         """
-        matrices, features, sets = self._prepared(matrices, regimes)
+        stack, features, sets = self._prepared(matrices, regimes)
         points = self._standardised(features)
         distances = self._distances(points[sets], by_regime=regimes is not None)
         features, generated = features.iloc[sets[0]], points[sets[0]]
         real = self._points[self._real_sets[0]]
         odds = self._odds(real, generated, conditional=regimes is not None)
-        nearest = (
-            None
-            if self._training is None
-            else self._nearest(order_hierarchically(matrices[sets[0]]))
-        )
-
-        from sklearn.metrics import roc_auc_score
-
+        if self.training is not None:
+            nearest = self._nearest(np.asarray(order_hierarchically(stack[sets[0]])))
         table = {}
         for group, far in distances.items():
             rows, near = _members(self.regimes, group), self._real_distances[group]
@@ -126,23 +134,23 @@ class Scorer:
                 "smallest_eigenvalue": smallest.median(),
                 "near_singular": (smallest < 1e-5).mean(),
             }
-            if nearest is not None:
+            if self.training is not None:
                 usual = float(np.median(self._real_nearest[rows]))
                 usual = usual if usual > 1e-5 else np.nan  # rounding: they are copies themselves
                 table[group]["novelty"] = np.median(nearest[rows]) / usual
         return pd.DataFrame.from_dict(table, orient="index")
 
-    def _same_size(self, matrices: Any, name: str) -> Array:
+    def _same_size(self, matrices: Matrices, name: str) -> Array:
         matrices, size = as_correlations(matrices, name, MIN_SIZE), self.real.matrices.shape[-1]
         if matrices.shape[-1] != size:
             raise ValueError(f"{name} has {matrices.shape[-1]} assets; pass {size}, as in real.")
         return matrices
 
     def _standardised(self, features: pd.DataFrame) -> Array:
-        return ((features - self._mean) / self._spread).to_numpy()
+        return self._scaling.standardise(features.to_numpy())
 
     def _prepared(
-        self, matrices: Any, regimes: Any
+        self, matrices: Matrices, regimes: ArrayLike | None
     ) -> tuple[Array, pd.DataFrame, NDArray[np.int64]]:
         """The checked matrices, their features, and the rows of each generated set."""
         matrices, rng = self._same_size(matrices, "matrices"), np.random.default_rng(self._seed)
@@ -157,9 +165,7 @@ class Scorer:
             sets = [self._sets(regimes, 1, rng)[0] for _ in range(REPEATS)]
         return matrices, summary_features(matrices), np.array(sets)
 
-    def _sets(
-        self, regimes: NDArray[np.str_], count: int, rng: np.random.Generator
-    ) -> NDArray[np.int64]:
+    def _sets(self, regimes: Names, count: int, rng: np.random.Generator) -> NDArray[np.int64]:
         """The rows of `count` disjoint random sets, each laid out like `self.regimes`."""
         parts = []
         for regime, needed in self._counts.items():
@@ -186,10 +192,6 @@ class Scorer:
 
     def _odds(self, real: Array, generated: Array, conditional: bool) -> Array:
         """Out-of-fold probabilities of being generated: a row for each of the two sets."""
-        from sklearn.ensemble import HistGradientBoostingClassifier
-        from sklearn.model_selection import StratifiedKFold, cross_val_predict
-        from threadpoolctl import threadpool_limits
-
         points, truth = np.vstack([real, generated]), np.repeat([0, 1], len(real))
         if conditional:
             points = np.c_[points, np.tile(np.unique(self.regimes, return_inverse=True)[1], 2)]
@@ -205,7 +207,6 @@ class Scorer:
         return odds[:, 1].reshape(2, -1)
 
     def _nearest(self, ordered: Array) -> Array:
-        from sklearn.metrics import pairwise_distances_argmin_min
 
         return pairwise_distances_argmin_min(upper_entries(ordered), self._training)[1]
 
@@ -220,7 +221,7 @@ def wasserstein(first: Array, second: Array) -> float:
     return float(cost)
 
 
-def _members(regimes: NDArray[np.str_], group: str) -> NDArray[np.bool_]:
+def _members(regimes: Names, group: str) -> NDArray[np.bool_]:
     return (regimes == group) | (group == "all")
 
 

@@ -1,12 +1,10 @@
 """Classical random correlation matrices, which learn nothing from data."""
 
-from typing import Any
-
 import numpy as np
+from numpy.typing import ArrayLike
 
 from kfin.checks import Array, Seed, as_finite, check_count, check_number, check_result_size
-from kfin.correlation.features import spectra
-from kfin.correlation.matrices import diagonals, to_correlation
+from kfin.correlation.elliptope.matrices import diagonals, to_correlation
 
 
 def sample_onion(n: int, size: int, eta: float = 1.0, rng: Seed = None) -> Array:
@@ -35,6 +33,9 @@ def sample_vine(n: int, size: int, concentration: float, rng: Seed = None) -> Ar
 
     A small `concentration` c gives large entries of both signs; far under ``size / 8``, the
     matrices are singular to rounding.
+
+    >>> sample_vine(5, 3, concentration=2, rng=0).shape
+    (5, 3, 3)
     """
     shape = _shape(n, size)
     concentration = check_number(concentration, "concentration", 0, strict=True)
@@ -50,12 +51,15 @@ def sample_vine(n: int, size: int, concentration: float, rng: Seed = None) -> Ar
 
 
 def sample_with_spectrum(
-    eigenvalues: Any, perron_frobenius: bool = False, rng: Seed = None
+    eigenvalues: ArrayLike, perron_frobenius: bool = False, rng: Seed = None
 ) -> Array:
     """One (d, d) matrix for each row of (n, d) `eigenvalues`, by Davies and Higham's rotations.
 
     Each row is non-negative and sums to d. With `perron_frobenius`, assets change sign so that the
     first eigenvector is positive, which keeps the spectrum.
+
+    >>> np.linalg.eigvalsh(sample_with_spectrum([2, 0.7, 0.3], rng=0))
+    array([[0.3, 0.7, 2. ]])
     """
     from scipy.stats import random_correlation
 
@@ -79,7 +83,7 @@ def sample_with_spectrum(
         np.stack([random_correlation.rvs(row, rng, tol=1e-9) for row in rows])
     )
     if perron_frobenius:
-        signs = np.where(spectra(matrices)[1] < 0, -1, 1)
+        signs = np.where(np.linalg.eigh(matrices)[1][..., -1] < 0, -1, 1)
         matrices *= signs[..., None] * signs[:, None]
     return matrices
 

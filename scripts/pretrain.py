@@ -6,9 +6,9 @@ from pathlib import Path
 import pandas as pd
 
 from kfin.correlation.corpus import Corpus, build_corpus
-from kfin.correlation.facts import compare_facts
-from kfin.correlation.generator import PRETRAINED, CorrelationGenerator
-from kfin.correlation.scores import Scorer
+from kfin.correlation.evaluation.facts import compare_facts
+from kfin.correlation.generation.generator import PRETRAINED, CorrelationGenerator
+from kfin.correlation.evaluation.scores import Scorer
 from kfin.data import load_dataset
 from kfin.storage import save
 

@@ -1,0 +1,1 @@
+"""The published CorrGAN and cCorrGAN."""

@@ -1,0 +1,1 @@
+"""Generators of anonymous matrices that are valid by construction."""

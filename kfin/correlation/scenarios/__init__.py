@@ -1,0 +1,1 @@
+"""The coming correlation of named assets."""

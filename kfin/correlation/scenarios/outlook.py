@@ -1,0 +1,87 @@
+"""Where the mean correlation of some assets is heading, and how a regime moves it."""
+
+from typing import NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.stats import truncnorm
+
+from kfin.checks import Array
+from kfin.correlation.regimes import REGIMES, SHARPE_EDGES, Names
+from kfin.correlation.scenarios.constants import LEVEL_LAW, LevelLaw
+
+USUAL_SHARPE = 1.0  # of an equal-weight portfolio of surviving stocks, over a year
+USUAL_LEVEL = 0.33  # of large stocks
+_OFFSET = 0.05  # lets unrelated assets have finite log-odds, and join in a crisis
+_HIGHEST = 0.9999
+_RECENT_LIFE, _LONG_LIFE = 1 / 6, 8.0  # half-lives in years: two months, and a business cycle
+_FEWEST_ROWS = 10  # in a half-life or a window, however long a row is
+_LONGEST_REGIME = 2.0  # years: no history shows what a longer bear market would do
+
+
+def log_odds(level: Array | float) -> Array:
+    """The scale on which mean correlation moves: about the logarithm of the market's variance."""
+    level = np.clip(level, 0, _HIGHEST)
+    return np.log((level + _OFFSET) / (1 - level))
+
+
+def from_log_odds(odds: Array) -> Array:
+    return (np.exp(odds) - _OFFSET) / (np.exp(odds) + 1)
+
+
+def decay(rows: int, half_life: float) -> Array:
+    """Weights that sum to 1 and halve every `half_life` rows before the last."""
+    weights = 0.5 ** (np.arange(rows)[::-1] / half_life)
+    return weights / weights.sum()
+
+
+def level_of(returns: Array, weights: Array | None = None) -> float:
+    """The mean correlation of (T, D) returns, with no need for the matrix."""
+    centred = returns - np.average(returns, 0, weights)
+    variances = np.average(centred**2, 0, weights)
+    total = centred @ np.where(variances > 0, variances, np.inf) ** -0.5
+    size = max(np.count_nonzero(variances), 2)  # a halted asset tells nothing
+    return float((np.average(total**2, 0, weights) - size) / (size * (size - 1)))
+
+
+class Outlook(NamedTuple):
+    """What a history says of its level: in log-odds lately and in the long run, and its length."""
+
+    recent: float
+    long_run: float
+    years: float
+
+    @classmethod
+    def of(cls, returns: Array, per_year: float) -> Self:
+        rows = len(returns)
+        recent = level_of(returns, decay(rows, max(_RECENT_LIFE * per_year, _FEWEST_ROWS)))
+        year = min(rows, max(round(per_year), _FEWEST_ROWS))
+        ends = range(rows, year - 1, -(year // 2))[::-1]
+        past = log_odds(np.array([level_of(returns[end - year : end]) for end in ends]))
+        long_run = decay(len(past), 2 * _LONG_LIFE) @ past
+        return cls(float(log_odds(recent)), float(long_run), rows / per_year)
+
+    def expected(self, years: float, surprise: Array, law: LevelLaw = LEVEL_LAW) -> Array:
+        """The log-odds over the coming `years`, if the Sharpe ratio is `surprise` deviations up."""
+        # The pull fades with distance: twins and unrelated assets are not a typical market.
+        gap = log_odds(USUAL_LEVEL) - self.long_run
+        pull = gap * np.exp(-(gap**2) / 2) * law.prior_years / (law.prior_years + self.years)
+        weight = law.recent_weight / (1 + years / law.memory)
+        centre = weight * self.recent + (1 - weight) * (self.long_run + pull)
+        fall = np.maximum(-surprise, 0)
+        return centre - law.fall * surprise + law.crash * (fall**2 - 0.5)
+
+    def draw(self, n: int, years: float, regimes: Names | None, rng: np.random.Generator) -> Array:
+        """`n` mean correlations, each given its regime if there are any."""
+        low, high = np.full(n, -np.inf), np.full(n, np.inf)
+        if regimes is not None:
+            places: NDArray[np.intp] = (regimes[:, None] == REGIMES).argmax(axis=1)
+            edges = sharpe_surprise(SHARPE_EDGES, years)
+            low, high = edges[places], edges[places + 1]
+        surprise = truncnorm.ppf(rng.random(n), low, high)
+        return from_log_odds(self.expected(years, surprise) + rng.normal(0, LEVEL_LAW.spread, n))
+
+
+def sharpe_surprise(sharpe: Array, years: float) -> Array:
+    """An annualised Sharpe ratio over `years`, in standard deviations from the usual one."""
+    return (sharpe - USUAL_SHARPE) * np.sqrt(min(years, _LONGEST_REGIME))

@@ -1,0 +1,134 @@
+"""Draw the correlation matrices that named assets may show over a coming horizon."""
+
+from collections.abc import Hashable, Mapping
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from kfin.checks import Array, Seed, Table, check_count, check_limit, check_result_size
+from kfin.correlation.elliptope.level import check_level, finished
+from kfin.correlation.elliptope.matrices import batches, to_correlation
+from kfin.correlation.regimes import as_regimes
+from kfin.correlation.scenarios.constants import SCATTER, Scatter
+from kfin.correlation.scenarios.outlook import Outlook
+from kfin.correlation.scenarios.structure import Structure, steadied
+from kfin.data import Trust, as_history, rows_per_year
+from kfin.parallel import one_blas_thread, progress
+
+MAX_SCENARIO_ASSETS = 5_000  # assets in one call of correlation_scenarios
+
+_FEWEST_RETURNS, _SHORTEST_YEARS = 11, 0.2  # a year of months; a quarter of days
+_SAMPLED_ROWS = (10, 504)  # fewer rows are no measurement, and more change next to nothing
+_EXPECTED_SHARE = 0.03  # of each sample: it stays invertible with more assets than rows
+
+
+def correlation_scenarios(
+    prices: Table,
+    n: int,
+    horizon: int = 252,
+    regime: ArrayLike | None = None,
+    rng: Seed = None,
+    *,
+    mean_correlation: float | None = None,
+    kinds: Mapping[Hashable, str] | None = None,
+    trust: Trust = False,
+) -> Array:
+    """(n, D, D) draws of the correlation that these assets' returns will show over `horizon`.
+
+    Each is positive definite, with assets in the order of the columns. Their mean is the
+    forecast. Pass them to `PathModel.scenarios` as ``correlation=`` to measure risk under them.
+
+    Parameters
+    ----------
+    prices : (T, D) DataFrame or array
+        Closes of two or more assets, up to today. A year is enough, and ten are better.
+    horizon : int
+        In rows of `prices`: a year of weekly closes is 52.
+    regime : str or (n,) array of str, optional
+        Suppose that the horizon is "stressed" (the equal-weight portfolio's annualised Sharpe
+        ratio is under -0.5), a "rally" (over 2) or "normal". None supposes nothing.
+    mean_correlation : float, optional
+        In place of a regime: every matrix has exactly this mean off its diagonal.
+    kinds, trust : optional
+        As in `kfin.data.as_history`. A rate moves by differences, and the rest by log returns.
+
+    Examples
+    --------
+    >>> from kfin import load_dataset
+    >>> prices = load_dataset("us20")[["CVX", "XOM", "KO"]]
+    >>> correlation_scenarios(prices, 1000, regime="stressed", rng=0).mean(axis=0)[0].round(1)
+    array([1. , 0.9, 0.5])
+    """
+    n, horizon = check_count(n, "n"), check_count(horizon, "horizon")
+    level = check_level(mean_correlation)
+    regimes = None if regime is None else as_regimes(regime, n)
+    if regimes is not None and level is not None:
+        raise ValueError("regime and mean_correlation both set the level; pass one of them.")
+    returns, per_year = _returns(prices, kinds, trust)
+    check_result_size(n, returns.shape[1], returns.shape[1])
+    rng = np.random.default_rng(rng)
+    structure = Structure.of(steadied(returns), per_year)
+    if level is None:
+        outlook = Outlook.of(returns * structure.signs, per_year)
+        levels = outlook.draw(n, horizon / per_year, regimes, rng)
+    else:
+        levels = np.full(n, level)
+    return simulate(structure, levels, horizon, rng, exact=level)
+
+
+@one_blas_thread
+def simulate(
+    structure: Structure,
+    levels: Array,
+    horizon: int,
+    rng: np.random.Generator,
+    scatter: Scatter = SCATTER,
+    exact: float | None = None,
+) -> Array:
+    """For each level, disturb the structure, simulate the horizon, and measure its correlation."""
+    n, size, days = len(levels), len(structure.signs), int(np.clip(horizon, *_SAMPLED_ROWS))
+    values, vectors = np.linalg.eigh(structure.residual)
+    values, own = np.maximum(values, 0), np.sqrt(np.diag(structure.residual))
+    root = vectors * np.sqrt(values) @ vectors.T  # unlike the eigenvectors, it has no free signs
+    strengths, typical = structure.strengths(levels), np.sqrt(np.mean(structure.loadings**2))
+    sectors = np.log(np.maximum(values / values.mean(), 1))
+    flips = np.outer(structure.signs, structure.signs)
+
+    matrices = np.empty((n, size, size))
+    for rows in progress(batches(n, size * max(size, days)), "Correlation scenarios"):
+        count = len(strengths[rows])
+        # Assets that move together are disturbed together, so twins stay twins.
+        tilts, jolts = rng.standard_normal((2, count, size)) @ root
+        market = strengths[rows, None] * (structure.loadings + scatter.loading * typical * tilts)
+        powers = np.exp(scatter.sector * sectors * rng.standard_normal((count, 1, size)))
+        factors = np.exp(scatter.specific * jolts / own)[..., None] * vectors * values**0.5 * powers
+        factors = np.concatenate([market[..., None], factors], axis=2, dtype=np.float32)
+        shocks = rng.standard_normal((count, size + 1, days), dtype=np.float32)
+        shocks *= rng.lognormal(0, scatter.day, (count, 1, days)).astype(np.float32)
+        returns = factors @ shocks
+        sample = to_correlation(returns @ returns.mT)
+        sample = sample + _EXPECTED_SHARE * (structure.matrices(strengths[rows]) - sample)
+        matrices[rows] = finished(sample * flips, exact)
+    return matrices
+
+
+def _returns(
+    prices: Table, kinds: Mapping[Hashable, str] | None, trust: Trust
+) -> tuple[Array, float]:
+    """The (T, D) moves of a sound history, and how many of them make a year."""
+    history = as_history(prices, kinds=kinds, trust=trust)
+    per_year, size = rows_per_year(history), history.shape[1]
+    needed = 1 + max(_FEWEST_RETURNS, round(_SHORTEST_YEARS * per_year))
+    if size < 2 or len(history) < needed:
+        raise ValueError(
+            f"prices has {len(history)} rows of {size} assets; pass at least {needed} rows of 2."
+        )
+    check_limit(size, "The number of assets", MAX_SCENARIO_ASSETS, "pass fewer")
+    rates = np.array([(kinds or {}).get(column) == "rate" for column in history.columns])
+    values = history.to_numpy()
+    returns = np.diff(np.log(values, out=values.copy(), where=~rates), axis=0)
+    if len(flat := history.columns[np.ptp(returns, axis=0) < 1e-12]):
+        raise ValueError(
+            f"{flat.tolist()[:10]} in prices never vary, so have no correlation; drop them."
+        )
+    return returns, per_year
