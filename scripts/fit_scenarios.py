@@ -1,7 +1,7 @@
 """Measure the constants of `correlation_scenarios`: ``python -m scripts.fit_scenarios``.
 
-It prints them, for kfin/correlation/scenarios/constants.py. It sees no date after 2014, and only
-half of us399's stocks: the benchmark scores the later dates of the other half.
+It prints them, for kfin/correlation/scenarios/constants.py. It sees us20 and half of us399's
+stocks; the benchmark scores the other half, and also fits anew on the early dates alone.
 """
 
 from collections.abc import Iterator
@@ -9,18 +9,18 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy.optimize import least_squares, minimize
+from scipy.optimize import least_squares
 
 import kfin
 from kfin.checks import Array
 from kfin.correlation.elliptope.level import mean_correlations
 from kfin.correlation.elliptope.matrices import upper_entries
-from kfin.correlation.scenarios.constants import BLEND, LEVEL_LAW, SCATTER, Blend, LevelLaw, Scatter
+from kfin.correlation.scenarios.constants import Blend, Constants, LevelLaw, Scatter
 from kfin.correlation.scenarios.outlook import Outlook, level_of, log_odds, sharpe_surprise
 from kfin.correlation.scenarios.sampling import simulate
 from kfin.correlation.scenarios.structure import Structure, steadied
 
-LAST_DAY, YEAR = "2014-12-31", 252
+YEAR = 252
 HISTORIES = (YEAR, 3 * YEAR, 12 * YEAR, 12 * YEAR)  # the most that a case may look back
 
 
@@ -37,10 +37,10 @@ def split_stocks() -> tuple[pd.DataFrame, pd.DataFrame]:
     return prices.iloc[:, ::2], prices.iloc[:, 1::2].drop(columns=seen, errors="ignore")
 
 
-def cases(count: int, horizons: tuple[int, ...], rng: np.random.Generator) -> Iterator[Case]:
+def cases(count: int, horizons: tuple[int, ...], last_day: str | None, rng: np.random.Generator) -> Iterator[Case]:
     """Random days and stocks of us20 and us399. A third of the books are of related stocks."""
     panels = [kfin.load_dataset("us20"), split_stocks()[0]]
-    panels = [np.diff(np.log(panel.loc[:LAST_DAY].to_numpy()), axis=0) for panel in panels]
+    panels = [np.diff(np.log(panel.loc[:last_day].to_numpy()), axis=0) for panel in panels]
     for index in range(count):
         returns, horizon = panels[index % 3 > 0], rng.choice(horizons)
         today = rng.integers(YEAR, len(returns) - horizon)
@@ -52,30 +52,23 @@ def cases(count: int, horizons: tuple[int, ...], rng: np.random.Generator) -> It
         yield Case(book[:-horizon], book[-horizon:])
 
 
-def energy_score(draws: Array, truth: Array) -> float:
-    """E|X - y| - E|X - X'| / 2, where |.| is the root mean square over pairs of assets."""
-    entries = upper_entries(draws)
-    misses = np.sqrt(np.mean((entries - upper_entries(truth)) ** 2, axis=1))
-    spreads = np.sqrt(np.mean((entries - np.roll(entries, 1, axis=0)) ** 2, axis=1))
-    return float(misses.mean() - spreads.mean() / 2)
-
-
 def fit_level(chosen: list[Case]) -> LevelLaw:
-    """Least squares on the log-odds. The spread is what a year's sampling noise leaves."""
+    """Least squares on the log-odds, then on what that leaves over a year, given the regime."""
     outlooks = [Outlook.of(case.past, YEAR) for case in chosen]
     years = np.array([len(case.future) / YEAR for case in chosen])
     seen = log_odds(np.array([level_of(case.future) for case in chosen]))
     profits = [np.expm1(case.future).mean(axis=1) for case in chosen]
     sharpes = [profit.mean() / profit.std() * np.sqrt(YEAR) for profit in profits]
-    surprises = list(map(sharpe_surprise, sharpes, years))
+    surprises = np.array(list(map(sharpe_surprise, sharpes, years)))
 
     def errors(values: Array) -> Array:
-        law = LevelLaw(*values)
-        rows = zip(outlooks, years, surprises, strict=True)
-        return seen - [outlook.expected(span, surprise, law) for outlook, span, surprise in rows]
+        rows = zip(outlooks, years, strict=True)
+        return seen - [outlook.expected(span, LevelLaw(*values)) for outlook, span in rows]
 
-    fit = least_squares(errors, LEVEL_LAW[:-1], bounds=(0, 10))
-    return LevelLaw(*fit.x, np.sqrt(np.mean(fit.fun[years == 1] ** 2) - 3 / YEAR))
+    fit = least_squares(errors, [0.5, 1, 1], bounds=(0, 10))
+    left, surprises = fit.fun[years == 1], surprises[years == 1]
+    fall = -(left @ surprises) / (surprises @ surprises)
+    return LevelLaw(*fit.x, fall, np.sqrt(np.mean((left + fall * surprises) ** 2)))
 
 
 def fit_blend(chosen: list[Case]) -> Blend:
@@ -92,36 +85,45 @@ def fit_blend(chosen: list[Case]) -> Blend:
             parts.append(upper_entries(expected - truth) / len(truth))
         return np.concatenate(parts)
 
-    highest = np.log(Blend(1, 20, 1, 1000, 1, 5000, 1))
-    fit = least_squares(errors, np.log(BLEND), bounds=(-4, highest), diff_step=0.02, ftol=1e-4)
+    highest = np.log(Blend(1, 20, 1, 1000, 1, 5000))
+    fit = least_squares(errors, np.log(Blend(0.4, 3, 0.4, 30, 0.9, 200)), bounds=(-4, highest), diff_step=0.02, ftol=1e-4)
     return Blend(*np.exp(fit.x))
 
 
 def fit_scatter(chosen: list[Case], blend: Blend) -> Scatter:
-    """Match the size of the errors in each direction that one of the four constants disturbs."""
+    """Match how far whole rows stray, how far single entries do, and the determinant."""
     structures = [Structure.of(steadied(case.past), YEAR, blend) for case in chosen]
     truths = [np.corrcoef(case.future.T) for case in chosen]
+    levels = [max(float(mean_correlations(truth)), 0) for truth in truths]
 
-    def score(values: Array) -> float:
-        rng, total = np.random.default_rng(0), 0.0
-        for structure, truth in zip(structures, truths, strict=True):
-            level = max(float(mean_correlations(truth)), 0)
-            draws = simulate(structure, np.full(8, level), YEAR, rng, Scatter(*values), level)
-            total += energy_score(draws, truth)
-        return total / len(chosen)
+    def moments(matrices: list[Array]) -> Array:
+        found = []
+        for structure, level, matrix in zip(structures, levels, matrices, strict=True):
+            errors = matrix - structure.matrices(structure.strengths(np.array(level)))
+            rows = errors.mean(axis=1)
+            left = upper_entries(errors - rows - rows[:, None])
+            found.append([rows.std(), left.std(), -np.linalg.slogdet(matrix)[1] / len(matrix)])
+        return np.log(np.mean(found, axis=0))
 
-    options = {"initial_tr_radius": 0.05, "final_tr_radius": 0.005}
-    return Scatter(*minimize(score, SCATTER, method="COBYQA", bounds=[(0, 1)] * 4, options=options).x)
+    def errors(values: Array) -> Array:
+        rng, scatter = np.random.default_rng(0), Scatter(*values)
+        pairs = zip(structures, levels, strict=True)
+        draws = [simulate(one, np.array([at]), YEAR, rng, scatter, at)[0] for one, at in pairs]
+        return moments(draws) - real
+
+    real = moments(truths)
+    return Scatter(*least_squares(errors, [0.2] * 3, bounds=(0, 1), diff_step=0.02, xtol=1e-2).x)
 
 
-def main() -> None:
+def fit(last_day: str | None = None) -> Constants:
+    """Every constant, to two digits, from the closes up to `last_day`."""
     rng = np.random.default_rng(0)
-    law = fit_level(list(cases(2400, (21, 63, YEAR, YEAR), rng)))
-    yearly = list(cases(240, (YEAR,), rng))
+    law = fit_level(list(cases(3000, (10, 21, 63, YEAR, YEAR), last_day, rng)))
+    yearly = list(cases(300, (YEAR,), last_day, rng))
     blend = fit_blend(yearly)
-    for constants in law, blend, fit_scatter(yearly[:120], blend):
-        print({name: float(f"{value:.2g}") for name, value in constants._asdict().items()})
+    parts = law, blend, fit_scatter(yearly, blend)
+    return Constants(*(part._make(float(f"{value:.2g}") for value in part) for part in parts))
 
 
 if __name__ == "__main__":
-    main()
+    print(*fit(), sep="\n")

@@ -12,7 +12,7 @@ from kfin.correlation.evaluation.scores import Scorer
 from kfin.data import load_dataset
 from kfin.storage import save
 
-CARD = Path(__file__).parents[2] / "book" / "model_card.md"
+CARD = Path(__file__).parents[1] / "book" / "model_card.md"
 PER_REGIME, STEPS, N_SCORED = 2000, 3000, 200
 SIZES = (80, 30, 200)  # the first is the one trained on
 
@@ -57,8 +57,6 @@ def write_card(scores: dict[int, pd.DataFrame], card: Path) -> None:
 
 
 def main() -> None:
-    if not CARD.exists():
-        raise SystemExit("Run this from a checkout of kfin: it also rewrites book/model_card.md.")
     prices = load_dataset("us399")
     training = build_corpus(prices, PER_REGIME, SIZES[0], rng=1000)
     generator = CorrelationGenerator(STEPS, rng=0).fit(training.matrices, training.regimes)

@@ -66,6 +66,26 @@ def test_impossible_requests_are_refused(prices, options, message):
         build_corpus(prices, 5, **options)
 
 
+def test_dates_count_in_any_form_and_order(prices):
+    monthly = prices.resample("ME").last().iloc[:, :6]
+    corpus = build_corpus(monthly, 20, size=6, window=12, rng=0, trust=True)
+    text = monthly.iloc[::-1].rename(index=lambda day: f"{day:%Y-%m-%d}")
+    again = build_corpus(text, 20, size=6, window=12, rng=0, trust=True)
+    assert np.array_equal(again.matrices, corpus.matrices)
+    for start, end, regime in zip(again.starts, again.ends, again.regimes, strict=True):
+        profits = monthly.loc[start:end].pct_change().dropna().mean(axis=1)
+        assert (profits.mean() / profits.std() * np.sqrt(12) > 2) == (regime == "rally")
+    early, late = split_by_date(text, trust=True)
+    assert early.index.max() < late.index.min()
+
+
+def test_a_bad_tick_is_refused_unless_trusted(prices):
+    ticked = prices.assign(KO=prices.KO.where(prices.index != "2010-06-01", prices.KO / 100))
+    with pytest.raises(ValueError, match="KO on 2010-06-01"):
+        build_corpus(ticked, 1, size=4)
+    assert len(build_corpus(ticked, 1, size=4, trust=["KO"], rng=0)) == 3
+
+
 def test_the_date_split_leaves_its_gap(prices):
     early, late = split_by_date(prices, gap=21)
     assert prices.index.get_loc(late.index[0]) - prices.index.get_loc(early.index[-1]) == 22

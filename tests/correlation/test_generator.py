@@ -1,3 +1,6 @@
+from kfin.correlation import CorrGAN
+from scripts import pretrain
+from kfin.correlation.elliptope.level import FLOOR
 import shutil
 
 import numpy as np
@@ -11,10 +14,9 @@ from kfin.correlation import (
     LogGaussianGenerator,
     ReplayGenerator,
     order_hierarchically,
-    pretrain,
     sample_onion,
 )
-from kfin.correlation.generation.generator import FLOOR, PRETRAINED
+from kfin.correlation.generation.generator import PRETRAINED
 from kfin.correlation.generation.market_summaries import summarise
 from kfin.correlation.elliptope.matrices import upper_entries
 
@@ -160,6 +162,16 @@ def test_the_log_gaussian_keeps_the_mean_and_spread_of_the_entries(real):
     assert_valid(drawn)
     np.testing.assert_allclose(upper_entries(drawn).mean(axis=0), wanted.mean(axis=0), atol=0.01)
     np.testing.assert_allclose(upper_entries(drawn).std(axis=0), wanted.std(axis=0), rtol=0.2)
+
+
+@pytest.mark.parametrize("make", [lambda: CorrelationGenerator(2, rng=0), lambda: CorrGAN(4, 2, rng=0)])
+def test_a_second_fit_starts_from_the_seed_again(real, make):
+    model, data = make(), (real[0][:20], real[1][:20])
+    first = model.fit(*data).sample(3)
+    assert not np.array_equal(model.sample(3), first)
+    assert np.array_equal(model.fit(*data).sample(3), first)
+    assert repr(model).endswith("rng=0)")
+    assert model.summary()["share of training"].to_dict() == {"rally": 0.5, "stressed": 0.5}
 
 
 def test_saved_models_give_the_same_samples(real, fitted, tmp_path):

@@ -1,3 +1,4 @@
+from kfin import correlation
 import numpy as np
 import pandas as pd
 import pytest
@@ -140,3 +141,31 @@ def test_means_refuse_what_they_cannot_average():
         correlation_mean([pair(0.1)], "M4")
     with pytest.raises(ValueError, match="matching sizes"):
         fisher_rao_distance(np.eye(2), np.eye(3))
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda stack: correlation_mean(stack, "euclidean"),
+        lambda stack: correlation_mean(stack, "frechet"),
+        lambda stack: mean_residual(np.eye(4), stack),
+        lambda stack: correlation.summary_features(stack),
+        lambda stack: correlation.matrix_facts(stack),
+        lambda stack: correlation.allocation_study(stack),
+        lambda stack: correlation.ReplayGenerator().fit(stack),
+        lambda stack: correlation.LogGaussianGenerator().fit(stack),
+        lambda stack: correlation.CorrelationGenerator(1).fit(stack),
+        lambda stack: correlation.CorrGAN(4, 1).fit(stack),
+        lambda stack: correlation.SPDNet(1).fit(stack, [0, 1] * 6),
+    ],
+)
+def test_every_call_refuses_a_matrix_with_a_negative_variance(call):
+    stack = sample_onion(12, 4, rng=0)
+    stack[7] = 1.4 * np.eye(4) - 0.4
+    with pytest.raises(ValueError, match="eigenvalue of -0.2"):
+        call(stack)
+
+
+def test_singular_matrices_in_single_precision_can_be_averaged():
+    singular = np.corrcoef(np.random.default_rng(0).normal(size=(100, 5))).astype(np.float32)
+    assert np.allclose(correlation_mean([singular, singular], "euclidean"), singular, atol=1e-6)

@@ -3,7 +3,8 @@ import pandas as pd
 import pytest
 
 from kfin import ConvergenceError, nearest_correlation
-from kfin.correlation import nearest, sample_onion
+from kfin.correlation import sample_onion
+from kfin.correlation.elliptope import nearest
 
 
 def broken(size, seed, scale=1.0):
@@ -25,7 +26,7 @@ def test_agrees_with_skfolio(size):
     assert np.allclose(nearest_correlation(matrix), expected, atol=1e-6)
 
 
-@pytest.mark.parametrize("scale", [0.7, 3, 1000])
+@pytest.mark.parametrize("scale", [0.7, 1.9])
 @pytest.mark.parametrize("floor", [1e-8, 0.1])
 def test_result_is_valid_and_no_valid_matrix_is_nearer(scale, floor):
     stack = np.array([broken(12, seed, scale) for seed in range(5)])
@@ -42,6 +43,21 @@ def test_valid_matrices_come_back_unchanged_with_their_labels():
     frame = pd.DataFrame(sample_onion(1, 3, rng=0)[0], list("xyz"), list("xyz"))
     pd.testing.assert_frame_equal(nearest_correlation(frame), frame, check_exact=True)
     assert nearest_correlation([[5.0]]) == [[1.0]]
+
+
+@pytest.mark.parametrize("scales", [[0.01, 0.02, 0.015], [10, 10, 10], [1e-4, 1, 300]])
+def test_covariances_and_percentages_keep_their_correlations(scales):
+    for matrix in sample_onion(1, 3, rng=0)[0], np.array([[1, 1, 0], [1, 1, 1], [0, 1, 1.0]]):
+        repaired = nearest_correlation([matrix * np.outer(scales, scales), matrix])
+        np.testing.assert_allclose(repaired[0], repaired[1], atol=1e-8)
+
+
+@pytest.mark.parametrize(
+    ("matrix", "message"), [([[1, 80], [80, 1]], "same units"), ([[0, 0.4], [0.4, 0]], "diagonal")]
+)
+def test_what_is_no_correlation_in_any_units_is_refused(matrix, message):
+    with pytest.raises(ValueError, match=message):
+        nearest_correlation(matrix)
 
 
 def test_singular_matrices_are_lifted():

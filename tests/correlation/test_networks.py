@@ -1,9 +1,10 @@
+from kfin.correlation.gan import training as gan_training
 import numpy as np
 import pytest
 import torch
 
 import kfin
-from kfin.correlation import REGIMES, CorrGAN, SPDNet, gan_training, sample_onion
+from kfin.correlation import REGIMES, CorrGAN, SPDNet, sample_onion
 from kfin.correlation.gan.networks import Generator
 from kfin.correlation.elliptope.matrices import upper_entries
 
@@ -53,7 +54,7 @@ def test_an_interrupted_run_resumes_to_the_same_result(tmp_path, monkeypatch):
             raise KeyboardInterrupt
         step(self, steps)
 
-    monkeypatch.setattr(gan_training, "CHECKPOINT_STEPS", 2)
+    monkeypatch.setattr("CHECKPOINT_STEPS", 2)
     monkeypatch.setattr(gan_training.Training, "_step", interrupted)
     gan = tiny()
     with pytest.raises(KeyboardInterrupt):

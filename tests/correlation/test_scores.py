@@ -11,6 +11,7 @@ from kfin.correlation import (
     build_corpus,
     compare_facts,
     sample_onion,
+    matrix_facts,
     stylised_facts,
     summary_features,
 )
@@ -57,7 +58,8 @@ def test_features_ignore_order_and_survive_degenerate_matrices(corpus):
 def test_facts_of_a_planted_market():
     matrix = 0.3 + 0.3 * np.kron(np.eye(4), np.ones((5, 5))) + 0.4 * np.eye(20)
     expected = [0.3 + 0.3 * 4 / 19, 7.9 / 1.1**2, 3 / 20, 1, 1]
-    assert stylised_facts(matrix, window=2000).iloc[0, :5].tolist() == pytest.approx(expected)
+    assert matrix_facts(matrix, window=2000).iloc[0, :5].tolist() == pytest.approx(expected)
+    assert stylised_facts(matrix).equals(matrix_facts(matrix))
     degrees = np.random.default_rng(0).zipf(2.5, (1, 50_000))
     assert power_law_exponents(degrees) == pytest.approx(2.5, abs=0.03)
 

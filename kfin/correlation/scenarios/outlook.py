@@ -8,13 +8,13 @@ from scipy.stats import truncnorm
 
 from kfin.checks import Array
 from kfin.correlation.regimes import REGIMES, SHARPE_EDGES, Names
-from kfin.correlation.scenarios.constants import LEVEL_LAW, LevelLaw
+from kfin.correlation.scenarios.constants import LevelLaw
 
 USUAL_SHARPE = 1.0  # of an equal-weight portfolio of surviving stocks, over a year
 USUAL_LEVEL = 0.33  # of large stocks
 _OFFSET = 0.05  # lets unrelated assets have finite log-odds, and join in a crisis
 _HIGHEST = 0.9999
-_RECENT_LIFE, _LONG_LIFE = 1 / 6, 8.0  # half-lives in years: two months, and a business cycle
+_RECENT_LIFE, _LONG_LIFE = 1 / 16, 8.0  # half-lives in years: three weeks, and a business cycle
 _FEWEST_ROWS = 10  # in a half-life or a window, however long a row is
 _LONGEST_REGIME = 2.0  # years: no history shows what a longer bear market would do
 
@@ -61,25 +61,24 @@ class Outlook(NamedTuple):
         long_run = decay(len(past), 2 * _LONG_LIFE) @ past
         return cls(float(log_odds(recent)), float(long_run), rows / per_year)
 
-    def expected(self, years: float, surprise: Array, law: LevelLaw = LEVEL_LAW) -> Array:
-        """The log-odds over the coming `years`, if the Sharpe ratio is `surprise` deviations up."""
+    def expected(self, years: float, law: LevelLaw) -> float:
+        """The expected log-odds over the coming `years`."""
         # The pull fades with distance: twins and unrelated assets are not a typical market.
         gap = log_odds(USUAL_LEVEL) - self.long_run
         pull = gap * np.exp(-(gap**2) / 2) * law.prior_years / (law.prior_years + self.years)
         weight = law.recent_weight / (1 + years / law.memory)
-        centre = weight * self.recent + (1 - weight) * (self.long_run + pull)
-        fall = np.maximum(-surprise, 0)
-        return centre - law.fall * surprise + law.crash * (fall**2 - 0.5)
+        return float(weight * self.recent + (1 - weight) * (self.long_run + pull))
 
-    def draw(self, n: int, years: float, regimes: Names | None, rng: np.random.Generator) -> Array:
+    def draw(self, n: int, years: float, regimes: Names | None, law: LevelLaw, rng: np.random.Generator) -> Array:
         """`n` mean correlations, each given its regime if there are any."""
         low, high = np.full(n, -np.inf), np.full(n, np.inf)
         if regimes is not None:
-            places: NDArray[np.intp] = (regimes[:, None] == REGIMES).argmax(axis=1)
+            places = (regimes[:, None] == REGIMES).argmax(axis=1)
             edges = sharpe_surprise(SHARPE_EDGES, years)
             low, high = edges[places], edges[places + 1]
         surprise = truncnorm.ppf(rng.random(n), low, high)
-        return from_log_odds(self.expected(years, surprise) + rng.normal(0, LEVEL_LAW.spread, n))
+        noise = rng.normal(0, law.spread, n)
+        return from_log_odds(self.expected(years, law) - law.fall * surprise + noise)
 
 
 def sharpe_surprise(sharpe: Array, years: float) -> Array:

@@ -8,8 +8,8 @@ from numpy.typing import ArrayLike
 from kfin.checks import Array, Seed, Table, check_count, check_limit, check_result_size
 from kfin.correlation.elliptope.level import check_level, finished
 from kfin.correlation.elliptope.matrices import batches, to_correlation
-from kfin.correlation.regimes import as_regimes
-from kfin.correlation.scenarios.constants import SCATTER, Scatter
+from kfin.correlation.regimes import Names, as_regimes
+from kfin.correlation.scenarios.constants import FITTED, Constants, Scatter
 from kfin.correlation.scenarios.outlook import Outlook
 from kfin.correlation.scenarios.structure import Structure, steadied
 from kfin.data import Trust, as_history, rows_per_year
@@ -19,6 +19,7 @@ MAX_SCENARIO_ASSETS = 5_000  # assets in one call of correlation_scenarios
 
 _FEWEST_RETURNS, _SHORTEST_YEARS = 11, 0.2  # a year of months; a quarter of days
 _SAMPLED_ROWS = (10, 504)  # fewer rows are no measurement, and more change next to nothing
+_THEMES = 3  # factors that the history does not show, as lockdown was in 2020
 _EXPECTED_SHARE = 0.03  # of each sample: it stays invertible with more assets than rows
 
 
@@ -61,19 +62,26 @@ def correlation_scenarios(
     """
     n, horizon = check_count(n, "n"), check_count(horizon, "horizon")
     level = check_level(mean_correlation)
-    regimes = None if regime is None else as_regimes(regime, n)
-    if regimes is not None and level is not None:
+    if regime is not None and level is not None:
         raise ValueError("regime and mean_correlation both set the level; pass one of them.")
     returns, per_year = _returns(prices, kinds, trust)
     check_result_size(n, returns.shape[1], returns.shape[1])
     rng = np.random.default_rng(rng)
-    structure = Structure.of(steadied(returns), per_year)
     if level is None:
-        outlook = Outlook.of(returns * structure.signs, per_year)
-        levels = outlook.draw(n, horizon / per_year, regimes, rng)
-    else:
-        levels = np.full(n, level)
-    return simulate(structure, levels, horizon, rng, exact=level)
+        regimes = None if regime is None else as_regimes(regime, n)
+        return forecast(returns, per_year, n, horizon, regimes, rng)
+    structure = Structure.of(steadied(returns), per_year, FITTED.blend)
+    return simulate(structure, np.full(n, level), horizon, rng, FITTED.scatter, exact=level)
+
+
+def forecast(
+    returns: Array, per_year: float, n: int, horizon: int, regimes: Names | None, rng: np.random.Generator, constants: Constants = FITTED
+) -> Array:
+    """`correlation_scenarios` from (T, D) returns that are known to be sound."""
+    structure = Structure.of(steadied(returns), per_year, constants.blend)
+    outlook = Outlook.of(returns * structure.signs, per_year)
+    levels = outlook.draw(n, horizon / per_year, regimes, constants.level, rng)
+    return simulate(structure, levels, horizon, rng, constants.scatter)
 
 
 @one_blas_thread
@@ -82,28 +90,29 @@ def simulate(
     levels: Array,
     horizon: int,
     rng: np.random.Generator,
-    scatter: Scatter = SCATTER,
+    scatter: Scatter,
     exact: float | None = None,
 ) -> Array:
     """For each level, disturb the structure, simulate the horizon, and measure its correlation."""
     n, size, days = len(levels), len(structure.signs), int(np.clip(horizon, *_SAMPLED_ROWS))
     values, vectors = np.linalg.eigh(structure.residual)
-    values, own = np.maximum(values, 0), np.sqrt(np.diag(structure.residual))
-    root = vectors * np.sqrt(values) @ vectors.T  # unlike the eigenvectors, it has no free signs
-    strengths, typical = structure.strengths(levels), np.sqrt(np.mean(structure.loadings**2))
-    sectors = np.log(np.maximum(values / values.mean(), 1))
+    root = vectors * np.sqrt(np.maximum(values, 0)) @ vectors.T  # the same with any LAPACK
+    typical = np.sqrt(np.mean(structure.loadings**2))
+    # Disturbed loadings and new themes add to the residual, so the market must keep pace.
+    strengths = structure.strengths(levels)
+    pace = np.sqrt(1 + _THEMES * scatter.theme**2 + (scatter.loading * typical * strengths) ** 2)
     flips = np.outer(structure.signs, structure.signs)
 
     matrices = np.empty((n, size, size))
     for rows in progress(batches(n, size * max(size, days)), "Correlation scenarios"):
         count = len(strengths[rows])
         # Assets that move together are disturbed together, so twins stay twins.
-        tilts, jolts = rng.standard_normal((2, count, size)) @ root
-        market = strengths[rows, None] * (structure.loadings + scatter.loading * typical * tilts)
-        powers = np.exp(scatter.sector * sectors * rng.standard_normal((count, 1, size)))
-        factors = np.exp(scatter.specific * jolts / own)[..., None] * vectors * values**0.5 * powers
-        factors = np.concatenate([market[..., None], factors], axis=2, dtype=np.float32)
-        shocks = rng.standard_normal((count, size + 1, days), dtype=np.float32)
+        factors = root @ rng.standard_normal((count, size, 1 + _THEMES))
+        market = structure.loadings + scatter.loading * typical * factors[..., 0]
+        factors *= scatter.theme
+        factors[..., 0] = (pace * strengths)[rows, None] * market
+        factors = np.concatenate([factors, np.broadcast_to(root, (count, size, size))], axis=2, dtype=np.float32)
+        shocks = rng.standard_normal((count, factors.shape[2], days), dtype=np.float32)
         shocks *= rng.lognormal(0, scatter.day, (count, 1, days)).astype(np.float32)
         returns = factors @ shocks
         sample = to_correlation(returns @ returns.mT)

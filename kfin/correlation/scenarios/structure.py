@@ -10,7 +10,7 @@ from scipy.spatial.distance import squareform
 from kfin.checks import Array
 from kfin.correlation.elliptope.level import FLOOR, finished
 from kfin.correlation.elliptope.matrices import to_correlation
-from kfin.correlation.scenarios.constants import BLEND, Blend
+from kfin.correlation.scenarios.constants import Blend
 from kfin.correlation.scenarios.outlook import decay
 
 _VOLATILITY_LIFE = 20  # rows: enough to measure a volatility, few enough to follow it
@@ -37,7 +37,7 @@ class Structure(NamedTuple):
     residual: Array
 
     @classmethod
-    def of(cls, steady: Array, per_year: float, blend: Blend = BLEND) -> Self:
+    def of(cls, steady: Array, per_year: float, blend: Blend) -> Self:
         """That of (T, D) `steadied` returns."""
         fast, slow = (decay(len(steady), life * per_year) for life in blend[:2])
         weights = blend.fast_share * fast + (1 - blend.fast_share) * slow
@@ -53,8 +53,7 @@ class Structure(NamedTuple):
         kept = blend.loading_kept * rows / (rows + blend.loading_rows)
         angles = angles.mean() + kept * (angles - angles.mean())
         links, own = to_correlation(residual), np.sin(angles)
-        tree = _tree(links)
-        tree = _hedged(tree * (blend.tree_kept + (1 - blend.tree_kept) * tree), own)[1]
+        tree = _hedged(_tree(links), own)[1]
         links += blend.tree_rows / (rows + blend.tree_rows) * (to_correlation(tree) - links)
         return cls(signs, np.cos(angles), links * np.outer(own, own))
 
