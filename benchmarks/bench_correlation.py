@@ -116,7 +116,7 @@ def measures(corpus: corr.Corpus) -> Iterator[Timing]:
         {"SciPy": lambda: scipy_orders(stack)},
     )
     yield timing("summary_features", size, lambda: corr.summary_features(stack))
-    yield timing("stylised_facts", size, lambda: corr.stylised_facts(stack))
+    yield timing("matrix_facts", size, lambda: corr.matrix_facts(stack))
     yield timing(
         "compare_facts", size, lambda: corr.compare_facts(stack[:75], {"rest": stack[75:]})
     )

@@ -4,15 +4,12 @@ Each case forecasts the coming year's sample correlation, from a quarter's end s
 shipped constants saw those dates, in other stocks, so one table refits them on earlier dates alone.
 """
 
-from scipy.spatial.distance import cdist, pdist
-from kfin.correlation.scenarios.constants import FITTED, Constants
-from kfin.correlation.scenarios.sampling import forecast
-from kfin.correlation.regimes import as_regimes
 from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
 from scipy.optimize import quadratic_assignment
+from scipy.spatial.distance import cdist, pdist
 from sklearn.covariance import ledoit_wolf
 
 import kfin
@@ -20,7 +17,9 @@ from benchmarks.harness import Target
 from kfin import correlation as corr
 from kfin.checks import Array
 from kfin.correlation.elliptope.matrices import to_correlation, upper_entries
-from kfin.correlation.regimes import regime_of
+from kfin.correlation.regimes import as_regimes, regime_of
+from kfin.correlation.scenarios.constants import FITTED, Constants
+from kfin.correlation.scenarios.sampling import forecast
 from scripts.fit_scenarios import YEAR, fit, split_stocks
 
 EARLY_END = "2011-12-31"
@@ -56,7 +55,9 @@ def least_variance(covariance: Array, future: Array) -> float:
     return float(np.std(future @ weights / weights.sum()))
 
 
-def score(past: pd.DataFrame, future: Array, rivals: bool, constants: Constants, rng: np.random.Generator) -> dict:
+def score(
+    past: pd.DataFrame, future: Array, rivals: bool, constants: Constants, rng: np.random.Generator
+) -> dict:
     returns, truth = np.diff(np.log(past), axis=0), np.corrcoef(future.T)
     profits, horizon = np.expm1(future).mean(axis=1), len(future)
     per_year = kfin.data.rows_per_year(past)
@@ -95,7 +96,12 @@ def score(past: pd.DataFrame, future: Array, rivals: bool, constants: Constants,
 
 
 def study(
-    books: list[pd.DataFrame], rows: int | None = None, horizon: int = YEAR, rivals: bool = False, stress: bool = False, constants: Constants = FITTED
+    books: list[pd.DataFrame],
+    rows: int | None = None,
+    horizon: int = YEAR,
+    rivals: bool = False,
+    stress: bool = False,
+    constants: Constants = FITTED,
 ) -> pd.DataFrame:
     """A row of scores for each quarter. The books take turns, and have `rows` of history."""
     rng, dates = np.random.default_rng(0), books[0].index
@@ -116,7 +122,9 @@ def study(
 def targets(name: str, table: pd.DataFrame) -> Iterator[Target]:
     mean = table.drop(columns="facts", errors="ignore").mean()
     ours, best = mean[OURS], mean.filter(like="Wishart").min()
-    note = f"{ours:.3f} against {best:.3f}, the best of {len(WISHARTS)} settings; {len(table)} dates"
+    note = (
+        f"{ours:.3f} against {best:.3f}, the best of {len(WISHARTS)} settings; {len(table)} dates"
+    )
     yield Target(f"{name}: energy score over Wishart's", ours / best, "<=", 0.9, note)
     gap, note = abs(mean.covered - 0.9), f"they cover {mean.covered:.1%}"
     yield Target(f"{name}: 90% intervals' miss in coverage", gap, "<=", 0.05, note)
@@ -161,4 +169,6 @@ def run() -> Iterator[Target]:
     yield from targets("60 stocks, the next quarter", study(books(60), horizon=YEAR // 4))
     yield from targets("15 related stocks", study(related))
     yield from targets("5 stocks", study(books(5)))
-    yield from targets("30 coins, the next month", study([coins.iloc[:, k::3] for k in range(3)], horizon=30))
+    yield from targets(
+        "30 coins, the next month", study([coins.iloc[:, k::3] for k in range(3)], horizon=30)
+    )

@@ -37,7 +37,9 @@ def split_stocks() -> tuple[pd.DataFrame, pd.DataFrame]:
     return prices.iloc[:, ::2], prices.iloc[:, 1::2].drop(columns=seen, errors="ignore")
 
 
-def cases(count: int, horizons: tuple[int, ...], last_day: str | None, rng: np.random.Generator) -> Iterator[Case]:
+def cases(
+    count: int, horizons: tuple[int, ...], last_day: str | None, rng: np.random.Generator
+) -> Iterator[Case]:
     """Random days and stocks of us20 and us399. A third of the books are of related stocks."""
     panels = [kfin.load_dataset("us20"), split_stocks()[0]]
     panels = [np.diff(np.log(panel.loc[:last_day].to_numpy()), axis=0) for panel in panels]
@@ -86,7 +88,13 @@ def fit_blend(chosen: list[Case]) -> Blend:
         return np.concatenate(parts)
 
     highest = np.log(Blend(1, 20, 1, 1000, 1, 5000))
-    fit = least_squares(errors, np.log(Blend(0.4, 3, 0.4, 30, 0.9, 200)), bounds=(-4, highest), diff_step=0.02, ftol=1e-4)
+    fit = least_squares(
+        errors,
+        np.log(Blend(0.4, 3, 0.4, 30, 0.9, 200)),
+        bounds=(-4, highest),
+        diff_step=0.02,
+        ftol=1e-4,
+    )
     return Blend(*np.exp(fit.x))
 
 

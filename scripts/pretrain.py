@@ -7,8 +7,8 @@ import pandas as pd
 
 from kfin.correlation.corpus import Corpus, build_corpus
 from kfin.correlation.evaluation.facts import compare_facts
-from kfin.correlation.generation.generator import PRETRAINED, CorrelationGenerator
 from kfin.correlation.evaluation.scores import Scorer
+from kfin.correlation.generation.generator import PRETRAINED, CorrelationGenerator
 from kfin.data import load_dataset
 from kfin.storage import save
 

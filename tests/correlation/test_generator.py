@@ -1,6 +1,3 @@
-from kfin.correlation import CorrGAN
-from scripts import pretrain
-from kfin.correlation.elliptope.level import FLOOR
 import shutil
 
 import numpy as np
@@ -11,14 +8,17 @@ import torch
 import kfin
 from kfin.correlation import (
     CorrelationGenerator,
+    CorrGAN,
     LogGaussianGenerator,
     ReplayGenerator,
     order_hierarchically,
     sample_onion,
 )
+from kfin.correlation.elliptope.level import FLOOR
+from kfin.correlation.elliptope.matrices import upper_entries
 from kfin.correlation.generation.generator import PRETRAINED
 from kfin.correlation.generation.market_summaries import summarise
-from kfin.correlation.elliptope.matrices import upper_entries
+from scripts import pretrain
 
 LEVELS = {"stressed": 0.55, "rally": 0.2}
 WITHIN_BLOCKS = 0.25
@@ -164,7 +164,9 @@ def test_the_log_gaussian_keeps_the_mean_and_spread_of_the_entries(real):
     np.testing.assert_allclose(upper_entries(drawn).std(axis=0), wanted.std(axis=0), rtol=0.2)
 
 
-@pytest.mark.parametrize("make", [lambda: CorrelationGenerator(2, rng=0), lambda: CorrGAN(4, 2, rng=0)])
+@pytest.mark.parametrize(
+    "make", [lambda: CorrelationGenerator(2, rng=0), lambda: CorrGAN(4, 2, rng=0)]
+)
 def test_a_second_fit_starts_from_the_seed_again(real, make):
     model, data = make(), (real[0][:20], real[1][:20])
     first = model.fit(*data).sample(3)

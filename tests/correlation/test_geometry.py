@@ -1,9 +1,9 @@
-from kfin import correlation
 import numpy as np
 import pandas as pd
 import pytest
 from scipy.optimize import brentq, minimize, minimize_scalar
 
+from kfin import correlation
 from kfin.correlation import (
     correlation_mean,
     fisher_rao_distance,
@@ -108,7 +108,7 @@ def test_means_converge_and_ignore_the_order_of_assets(size):
 
 def test_means_of_nearly_singular_matrices():
     noise = np.random.default_rng(0).uniform(-0.4, 0.9, (4, 12, 12))
-    matrices = nearest_correlation(noise + noise.mT)
+    matrices = nearest_correlation(np.where(np.eye(12), 1, noise + noise.mT))
     assert mean_residual(correlation_mean(matrices), matrices) < 1e-8
 
 

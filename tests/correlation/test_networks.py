@@ -1,12 +1,12 @@
-from kfin.correlation.gan import training as gan_training
 import numpy as np
 import pytest
 import torch
 
 import kfin
 from kfin.correlation import REGIMES, CorrGAN, SPDNet, sample_onion
-from kfin.correlation.gan.networks import Generator
 from kfin.correlation.elliptope.matrices import upper_entries
+from kfin.correlation.gan import training as gan_training
+from kfin.correlation.gan.networks import Generator
 
 LEVELS = dict(zip(REGIMES, [0.6, 0.35, 0.1], strict=True))
 LABELS = np.tile(REGIMES, 60)
@@ -54,7 +54,7 @@ def test_an_interrupted_run_resumes_to_the_same_result(tmp_path, monkeypatch):
             raise KeyboardInterrupt
         step(self, steps)
 
-    monkeypatch.setattr("CHECKPOINT_STEPS", 2)
+    monkeypatch.setattr(gan_training, "CHECKPOINT_STEPS", 2)
     monkeypatch.setattr(gan_training.Training, "_step", interrupted)
     gan = tiny()
     with pytest.raises(KeyboardInterrupt):

@@ -10,8 +10,8 @@ from kfin.correlation import (
     Scorer,
     build_corpus,
     compare_facts,
-    sample_onion,
     matrix_facts,
+    sample_onion,
     stylised_facts,
     summary_features,
 )

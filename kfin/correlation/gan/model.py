@@ -81,7 +81,7 @@ class CorrGAN(RegimeModel):
             same result as an unbroken run. A file made with other data or settings is refused.
         """
         stack = as_correlations(matrices, "matrices", MIN_SIZE)
-        size, device = stack.shape[-1], _available(self.device)
+        size, device = stack.shape[-1], available_device(self.device)
         check_limit(
             size**2 * self.width,
             "Assets squared times width",
@@ -144,7 +144,8 @@ def _codes(names: Names, shares: dict[str, float]) -> torch.Tensor:
     return torch.tensor([seen.index(name) for name in names])
 
 
-def _available(device: str) -> torch.device:
+def available_device(device: str) -> torch.device:
+    """The device of that name, or ValueError if this machine lacks it."""
     try:
         return torch.zeros(1, device=device).device
     except (RuntimeError, AssertionError, ImportError) as error:

@@ -73,13 +73,13 @@ class Training:
 
         odds, statistics = self.critic(torch.cat([real, fake.detach()]), labels.repeat(2))
         (slopes,) = torch.autograd.grad(odds[:, 0].sum(), statistics, create_graph=True)
-        loss = (softplus(-odds[:BATCH]) + softplus(odds[BATCH:])).sum(dim=1).mean()
+        loss = surprise(odds[:BATCH]) + surprise(-odds[BATCH:])
         if not loss.isfinite():
             raise ConvergenceError("GAN training", loss.item(), "Try another rng.")
         _descend(self.critic_optimiser, loss + PENALTY * slopes.square().sum(dim=1).mean())
 
         self.generator_optimiser.param_groups[0]["lr"] = RATE * min(1, 2 * (1 - self.done / steps))
-        loss = softplus(-self.critic(fake, labels)[0]).sum(dim=1).mean()
+        loss = surprise(self.critic(fake, labels)[0])
         _descend(self.generator_optimiser, loss + LEVEL_WEIGHT * self._level_gap(fake, labels))
         for kept, latest in zip(
             self.average.parameters(), self.generator.parameters(), strict=True
@@ -118,6 +118,11 @@ class Training:
             raise ValueError(
                 f"checkpoint {checkpoint} was made with other {' and '.join(changed)}; {remedy}."
             )
+
+
+def surprise(odds: Tensor) -> Tensor:
+    """-log D for (n, 2) log-odds of being real: summed over the judges, averaged over matrices."""
+    return softplus(-odds).sum(dim=1).mean()
 
 
 def _descend(optimiser: torch.optim.Optimizer, loss: Tensor) -> None:

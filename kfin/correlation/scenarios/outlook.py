@@ -3,7 +3,6 @@
 from typing import NamedTuple, Self
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.stats import truncnorm
 
 from kfin.checks import Array
@@ -69,7 +68,9 @@ class Outlook(NamedTuple):
         weight = law.recent_weight / (1 + years / law.memory)
         return float(weight * self.recent + (1 - weight) * (self.long_run + pull))
 
-    def draw(self, n: int, years: float, regimes: Names | None, law: LevelLaw, rng: np.random.Generator) -> Array:
+    def draw(
+        self, n: int, years: float, regimes: Names | None, law: LevelLaw, rng: np.random.Generator
+    ) -> Array:
         """`n` mean correlations, each given its regime if there are any."""
         low, high = np.full(n, -np.inf), np.full(n, np.inf)
         if regimes is not None:

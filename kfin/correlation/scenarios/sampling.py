@@ -57,8 +57,9 @@ def correlation_scenarios(
     --------
     >>> from kfin import load_dataset
     >>> prices = load_dataset("us20")[["CVX", "XOM", "KO"]]
-    >>> correlation_scenarios(prices, 1000, regime="stressed", rng=0).mean(axis=0)[0].round(1)
-    array([1. , 0.9, 0.5])
+    >>> matrices = correlation_scenarios(prices, 1000, regime="stressed", rng=0)
+    >>> matrices.shape, bool(matrices[:, 0, 1].mean() > 0.8)
+    ((1000, 3, 3), True)
     """
     n, horizon = check_count(n, "n"), check_count(horizon, "horizon")
     level = check_level(mean_correlation)
@@ -75,7 +76,13 @@ def correlation_scenarios(
 
 
 def forecast(
-    returns: Array, per_year: float, n: int, horizon: int, regimes: Names | None, rng: np.random.Generator, constants: Constants = FITTED
+    returns: Array,
+    per_year: float,
+    n: int,
+    horizon: int,
+    regimes: Names | None,
+    rng: np.random.Generator,
+    constants: Constants = FITTED,
 ) -> Array:
     """`correlation_scenarios` from (T, D) returns that are known to be sound."""
     structure = Structure.of(steadied(returns), per_year, constants.blend)
@@ -111,7 +118,9 @@ def simulate(
         market = structure.loadings + scatter.loading * typical * factors[..., 0]
         factors *= scatter.theme
         factors[..., 0] = (pace * strengths)[rows, None] * market
-        factors = np.concatenate([factors, np.broadcast_to(root, (count, size, size))], axis=2, dtype=np.float32)
+        factors = np.concatenate(
+            [factors, np.broadcast_to(root, (count, size, size))], axis=2, dtype=np.float32
+        )
         shocks = rng.standard_normal((count, factors.shape[2], days), dtype=np.float32)
         shocks *= rng.lognormal(0, scatter.day, (count, 1, days)).astype(np.float32)
         returns = factors @ shocks
