@@ -1,25 +1,23 @@
 """Figures of the notebook on GARCH generation."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from kfin.checks import Array
-from kfin.plots.style import BLACK, BLUE, GREY, ORANGE, PALETTE, RED, literal, panels, styled
+from kfin.plots.style import BLACK, BLUE, GREY, ORANGE, RED, literal, panels, styled
 from kfin.series import (
     StrategyBenchmark,
     VarBacktest,
     autocorrelation,
-    expected_shortfall,
-    value_at_risk,
 )
 
 
 @styled
-def whitening(returns: pd.DataFrame, noise: pd.DataFrame) -> Any:
+def whitening(returns: pd.DataFrame, noise: pd.DataFrame) -> Axes:
     """Autocorrelations of a series and of its square, before and after the map."""
     axes = panels(1, 2, sharey=True)
     band = 1.96 / np.sqrt(len(noise))
@@ -30,7 +28,7 @@ def whitening(returns: pd.DataFrame, noise: pd.DataFrame) -> Any:
             panel.plot(values.mean(axis=1), "o-", color=colour, markersize=3, label=label)
             low, high = values.quantile([0.05, 0.95], axis=1).to_numpy()
             panel.fill_between(values.index, low, high, color=colour, alpha=0.15, linewidth=0)
-        panel.set(title=title, xlabel="lag (days)")
+        panel.set(title=title, xlabel="lag (rows)")
         panel.xaxis.set_major_locator(MaxNLocator(integer=True))
     axes[0].set_ylabel("autocorrelation")
     axes[0].legend(title="mean and spread of the assets")
@@ -38,21 +36,25 @@ def whitening(returns: pd.DataFrame, noise: pd.DataFrame) -> Any:
 
 
 @styled
-def generated_paths(history: pd.Series, paths: Array) -> Any:
-    """Figure 6: (n_paths, horizon + 1) paths of one asset, after its last year of prices."""
-    axes, recent = panels(height=3.6), history.to_numpy()[-253:]
+def fan_chart(history: pd.Series, paths: Array) -> Axes:
+    """One column's recent history, then quantiles and ten of its (n, horizon + 1) paths."""
+    axes, steps = panels(height=3.6), np.arange(paths.shape[1])
+    recent = history.to_numpy()[-2 * len(steps) :]
     axes.plot(np.arange(1 - len(recent), 1), recent, color=BLACK, label="history")
-    axes.set_prop_cycle(color=PALETTE[:6])  # black is the history's
-    lines = axes.plot(paths.T, linewidth=0.9)
-    lines[0].set_label("generated paths")
-    title = f"{len(paths)} generated paths of {literal(history.name)}"
-    axes.set(title=title, xlabel="trading days from the last close", ylabel="price")
-    axes.legend()
+    for share, alpha in ((0.98, 0.12), (0.9, 0.2), (0.5, 0.3)):
+        band = np.quantile(paths, [(1 - share) / 2, (1 + share) / 2], axis=0)
+        axes.fill_between(
+            steps, *band, color=BLUE, alpha=alpha, lw=0, label=f"{share:.0%} of paths"
+        )
+    axes.plot(paths[:10].T, color=RED, linewidth=0.6)[0].set_label("ten paths")
+    title = f"Generated paths of {literal(history.name)}"
+    axes.set(title=title, xlabel="rows from the last close", ylabel="value, in the history's unit")
+    axes.legend(loc="upper left")
     return axes
 
 
 @styled
-def quantile_plots(noise: Array, draws: Mapping[str, Array]) -> Any:
+def quantile_plots(noise: Array, draws: Mapping[str, Array]) -> Axes:
     """Quantiles of each source's draws against those of the historical noise, assets pooled."""
     axes = panels(1, len(draws), height=2.5, sharex=True, sharey=True)
     lower = np.geomspace(1.5 / noise.size, 0.5, 40)
@@ -68,7 +70,7 @@ def quantile_plots(noise: Array, draws: Mapping[str, Array]) -> Any:
 
 
 @styled
-def strategy_histograms(benchmark: StrategyBenchmark) -> Any:
+def strategy_histograms(benchmark: StrategyBenchmark) -> Axes:
     """The real Sharpe ratio and drawdown among those of the resampled histories."""
     axes = panels(1, 2, height=2.8)
     for panel, (measure, values) in zip(axes, benchmark.simulated.items(), strict=True):
@@ -83,61 +85,15 @@ def strategy_histograms(benchmark: StrategyBenchmark) -> Any:
 
 
 @styled
-def fan_chart(returns: Array) -> Any:
-    """Quantiles, value at risk and expected shortfall of (n_paths, horizon + 1) returns."""
-    axes, days = panels(height=3.4), np.arange(returns.shape[1])
-    for share, alpha in ((0.9, 0.2), (0.5, 0.4)):
-        band = np.quantile(returns, [(1 - share) / 2, (1 + share) / 2], axis=0)
-        axes.fill_between(days, *band, color=BLUE, alpha=alpha, lw=0, label=f"{share:.0%} of paths")
-    axes.plot(np.median(returns, axis=0), color=BLUE, label="median")
-    axes.plot(-value_at_risk(returns), color=RED, label="99% value at risk")
-    axes.plot(-expected_shortfall(returns), "--", color=BLACK, label="97.5% expected shortfall")
-    axes.set(title="The portfolio's forecast", xlabel="trading days ahead", ylabel="return")
-    axes.yaxis.set_major_formatter(PercentFormatter(1))
-    axes.legend(loc="upper left")
-    return axes
-
-
-@styled
-def calibrated_law(prices: Array, weights: Array, asset: object) -> Any:
-    """The law of one asset's price at maturity, under equal and under calibrated weights."""
-    low, high = np.quantile(prices, [0.001, 0.998])
-    axes, edges = panels(height=2.8), np.linspace(low, high, 50)
-    axes.hist(prices, edges, density=True, alpha=0.5, label="generated")
-    axes.hist(
-        prices, edges, weights=weights, density=True, histtype="step", color=RED, label="calibrated"
-    )
-    axes.set(title=f"{literal(asset)} at maturity", xlabel="price", ylabel="density")
-    axes.legend()
-    return axes
-
-
-@styled
-def forward_prices(basket: Array, payoff: Array, forward: pd.DataFrame, step: int) -> Any:
-    """The value of holding a basket option at `step`, and its deltas, against the basket."""
-    axes, order = panels(1, 2), np.argsort(basket)
-    axes[0].plot(basket[order], payoff[order], color=GREY, label="if exercised")
-    axes[0].plot(basket, forward["price"], ".", markersize=3, label="if held")
-    axes[0].set(title=f"Value on day {step}", ylabel="value (basket = 100 today)")
-    for name, deltas in forward.drop(columns="price").items():
-        axes[1].plot(basket, deltas, ".", markersize=3, label=literal(name))
-    axes[1].set(title=f"Deltas on day {step}", ylabel="units of the asset, rebased to 100")
-    for panel in axes:
-        panel.set_xlabel("basket (100 today)")
-        panel.legend(markerscale=3)
-    return axes
-
-
-@styled
-def breaches(backtest: VarBacktest) -> Any:
-    """Daily returns against the kernel forecast, and each method's running count of breaches."""
+def breaches(backtest: VarBacktest) -> Axes:
+    """Returns against the first model's forecast, and each method's running count of breaches."""
     axes = panels(1, 2, height=3.6)
     returns, breached = backtest.returns, backtest.breaches
-    axes[0].plot(returns, ".", color=GREY, markersize=1.5, label="daily return")
-    shown = "kernel + common" if "kernel + common" in breached else "kernel"
-    axes[0].plot(-backtest.var[shown], linewidth=0.8, label=f"forecast: {shown}")
+    axes[0].plot(returns, ".", color=GREY, markersize=1.5, label="return")
+    shown = breached.columns[0]
+    axes[0].plot(-backtest.var[shown], linewidth=0.8, label=f"forecast: {literal(shown)}")
     axes[0].plot(returns[breached[shown]], "o", color=RED, markersize=3, label="breach")
-    title = f"One-day {100 * backtest.var_level:g}% value at risk, out of sample"
+    title = f"{100 * backtest.var_level:g}% value at risk, out of sample"
     axes[0].set(title=title, ylabel="portfolio return")
     axes[0].yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
     axes[0].legend(loc="lower left")
@@ -147,8 +103,10 @@ def breaches(backtest: VarBacktest) -> Any:
     band = np.maximum(days * rate - spread, 0), days * rate + spread
     axes[1].fill_between(returns.index, *band, color=GREY, alpha=0.2, label="95% band if right")
     for method, counts in breached.cumsum().items():
-        width = 2.2 if str(method).startswith("kernel") else 1.1
-        axes[1].plot(counts, linewidth=width, label=f"{method} ({counts.iloc[-1] / days[-1]:.2%})")
-    axes[1].set(title="Breaches so far", ylabel="days")
+        width = 2.2 if method == shown else 1.1
+        axes[1].plot(
+            counts, linewidth=width, label=f"{literal(method)} ({counts.iloc[-1] / days[-1]:.2%})"
+        )
+    axes[1].set(title="Breaches so far", ylabel="count")
     axes[1].legend(loc="upper center", bbox_to_anchor=(0.5, -0.1), ncols=2)
     return axes

@@ -1,20 +1,18 @@
 """Whether noise is white, and whether generated series look like the history."""
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 from scipy.special import chdtrc
 
-from kfin.checks import Array, as_finite, check_count
-from kfin.series.maps import as_history, check_varies
+from kfin.checks import Array, Table, as_finite, check_count
+from kfin.series.inputs import as_series, check_varies
 
 _CLUSTERING_LAGS = 10
 _TAIL = 0.05
 
 
 def _autocorrelations(values: Array, lags: int) -> Array:
-    """(lags, ..., D) at lags 1 and up, from (..., T, D)."""
+    """(lags, ..., D) at lags 1 and up, from (..., T, D), which statsmodels takes one by one."""
     centred = values - values.mean(axis=-2, keepdims=True)
     steps = values.shape[-2]
     products = [
@@ -24,27 +22,39 @@ def _autocorrelations(values: Array, lags: int) -> Array:
     return np.array(products[1:]) / products[0]
 
 
-def autocorrelation(series: Any, lags: int = 20) -> pd.DataFrame:
-    """The autocorrelation of each column of a (T, D) series: lags 1 and up, by assets."""
-    table = as_history(series, "series", check_count(lags, "lags") + 2)
+def autocorrelation(series: Table, lags: int = 20) -> pd.DataFrame:
+    """The autocorrelation of each column of a (T, D) series: lags 1 and up, by assets.
+
+    >>> autocorrelation([1.0, -1.0] * 50, lags=2)[0].tolist()
+    [-0.99, 0.98]
+    """
+    table = as_series(series, "series", check_count(lags, "lags") + 2)
     check_varies(table, "series")
     index = pd.RangeIndex(1, lags + 1, name="lag")
     return pd.DataFrame(_autocorrelations(table.to_numpy(), lags), index, table.columns)
 
 
-def ljung_box(series: Any, lags: int = 10) -> pd.Series:
-    """For each column, the p-value of the test that its first autocorrelations are all zero."""
-    squares, steps = autocorrelation(series, lags) ** 2, len(series)
+def ljung_box(series: Table, lags: int = 10) -> pd.Series:
+    """For each column of (T, D), the p-value of the test that it has no autocorrelation.
+
+    >>> bool(ljung_box([1.0, -1.0] * 50)[0] < 0.01)
+    True
+    """
+    squares, steps = autocorrelation(series, lags) ** 2, np.shape(series)[0]
     statistic = steps * (steps + 2) * squares.div(steps - squares.index, axis=0).sum()
     return pd.Series(chdtrc(lags, statistic.to_numpy()), squares.columns)
 
 
-def stylised_facts(returns: Any) -> pd.DataFrame:
+def stylised_facts(returns: Table) -> pd.DataFrame:
     """One row of statistics, averaged over assets, for each of (n, T, D) series or one (T, D).
 
     "clustering" is the mean autocorrelation of absolute moves at lags 1 to 10. "joint tail" is how
     often an asset is among its worst 5% of days when another is: 0.05 if they are independent.
     The two statistics of pairs are left out for a single asset.
+
+    >>> facts = stylised_facts(np.random.default_rng(0).standard_normal((4, 5000, 3)))
+    >>> facts["volatility"].round(1).tolist()
+    [1.0, 1.0, 1.0, 1.0]
     """
     values = as_finite(returns, "returns")
     if values.ndim not in (2, 3) or values.shape[-2] * _TAIL < 1 or values.size == 0:

@@ -1,15 +1,84 @@
-"""Checks of the paths and per-asset values that the uses of a path model take."""
+"""Checks of the series, paths and per-asset values that this package takes."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Hashable, Mapping
+from numbers import Number
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
 
-from kfin.checks import Array, as_finite, match_columns
+from kfin.checks import (
+    Array,
+    Labels,
+    Seed,
+    Table,
+    as_finite,
+    check_count,
+    check_number,
+    match_columns,
+)
+from kfin.data.history import TRADING_DAYS, Trust, as_history
+
+PerAsset: TypeAlias = Table | Mapping[Hashable, float]
 
 
-def as_paths(paths: Any, assets: Sequence[Any] | None) -> tuple[Array, list[Any]]:
+class TimedPaths(np.ndarray):
+    """Paths whose steps are not trading days, and which tell the pricers so."""
+
+    steps_per_year: float
+
+    def __array_finalize__(self, source: object) -> None:
+        self.steps_per_year = getattr(source, "steps_per_year", TRADING_DAYS)
+
+    def __array_wrap__(self, result: np.ndarray, *_: object) -> np.ndarray:  # type: ignore[override]
+        return super().__array_wrap__(result) if result.ndim == 3 else np.asarray(result)[()]
+
+
+def steps_in_a_year(paths: Table, steps_per_year: float | None) -> float:
+    """As stated, or as the model that drew the paths read it from its dates."""
+    if steps_per_year is None:
+        return getattr(paths, "steps_per_year", TRADING_DAYS)
+    return check_number(steps_per_year, "steps_per_year", 0, strict=True)
+
+
+def as_series(values: Table, name: str, min_rows: int) -> pd.DataFrame:
+    """Finite values of any sign, unscreened, on at least `min_rows` dates, oldest first."""
+    if np.ndim(values) not in (1, 2):
+        raise ValueError(f"{name} has shape {np.shape(values)}; pass dates by assets.")
+    table = pd.DataFrame(values)
+    table = as_history(table, name, kinds=dict.fromkeys(table, "rate"), trust=True)
+    if len(table) < min_rows:
+        raise ValueError(
+            f"{name} has {len(table)} rows for the assets {list(table.columns[:10])}; "
+            f"pass a history of at least {min_rows}."
+        )
+    return table
+
+
+def check_varies(table: pd.DataFrame, name: str) -> None:
+    """Refuse a column that is constant up to rounding."""
+    values = table.to_numpy()
+    constant = np.ptp(values, axis=0) <= 1e-9 * np.abs(values).max(axis=0)
+    if constant.any():
+        raise ValueError(
+            f"{name} is constant for the assets {list(table.columns[constant][:10])}, "
+            "which leaves no noise to model; drop them."
+        )
+
+
+def check_seed(rng: Seed) -> Seed:
+    """Refuse by name a number that cannot be a seed."""
+    return check_count(rng, "rng", minimum=0) if isinstance(rng, Number | str) else rng
+
+
+def trusted_names(trust: Trust, assets: Labels) -> list[Hashable]:
+    """The assets that `trust` vouches for."""
+    if trust is None or isinstance(trust, bool | np.bool_):
+        return list(assets) if trust else []
+    return [trust] if isinstance(trust, str) else list(trust)
+
+
+def as_paths(paths: Table, assets: Labels | None) -> tuple[Array, list[Hashable]]:
     """Finite (n_paths, horizon + 1, D) prices from one spot, and the labels of their last axis."""
     values = as_finite(paths, "paths")
     if values.ndim != 3 or min(values.shape[:2]) < 2 or values.shape[2] == 0:
@@ -28,7 +97,7 @@ def as_paths(paths: Any, assets: Sequence[Any] | None) -> tuple[Array, list[Any]
     return values, labels
 
 
-def per_asset(values: Any, assets: Sequence[Any], name: str) -> Array:
+def per_asset(values: PerAsset, assets: Labels, name: str) -> Array:
     """One number for each asset: in order, by name, or one for all. A dict may leave out zeros."""
     if isinstance(values, dict):
         values = pd.Series(dict.fromkeys(assets, 0.0) | values)
@@ -38,7 +107,7 @@ def per_asset(values: Any, assets: Sequence[Any], name: str) -> Array:
     return np.broadcast_to(numbers, len(assets))
 
 
-def as_weights(weights: Any, assets: Sequence[Any]) -> Array:
+def as_weights(weights: PerAsset | None, assets: Labels) -> Array:
     """Fractions of wealth in each asset; None is the equally weighted portfolio."""
     fractions = per_asset(1 / len(assets) if weights is None else weights, assets, "weights")
     if not fractions.any():

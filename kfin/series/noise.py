@@ -1,16 +1,29 @@
 """The classical noise sources that stand beside the kernel generator."""
 
-from typing import Any, Self
+from typing import Annotated, Protocol, Self
 
 import numpy as np
+from scipy.optimize import minimize_scalar
 
-from kfin.checks import Array, Seed, check_choice
+from kfin.checks import Array, Seed, Table
+from kfin.rkhs.scaling import standardised
+from kfin.series.maps.likelihood import student_misfit
 from kfin.storage import storable
+
+
+class NoiseSource(Protocol):
+    """What learns the law of (T, D) noise, and draws (n, D) more."""
+
+    def fit(self, noise: Array, /) -> object: ...
+
+    def sample(self, n: int, /, rng: Seed = None) -> Table: ...
 
 
 @storable()
 class BootstrapNoise:
     """Whole historical rows, drawn with replacement."""
+
+    rows_: Annotated[Array, "T D"]
 
     def fit(self, noise: Array) -> Self:
         self.rows_ = noise
@@ -23,6 +36,9 @@ class BootstrapNoise:
 @storable()
 class GaussianNoise:
     """The normal law with the history's mean and covariance, which may be singular."""
+
+    mean_: Annotated[Array, "D"]
+    root_: Annotated[Array, "D D"]
 
     def fit(self, noise: Array) -> Self:
         self.mean_, scale = noise.mean(axis=0), noise.std(axis=0)
@@ -46,19 +62,14 @@ class StudentNoise(GaussianNoise):
     with more assets than dates.
     """
 
+    degrees_of_freedom_: float
+
     def fit(self, noise: Array) -> Self:
-        from scipy.optimize import minimize_scalar
-        from scipy.special import betaln
-
         super().fit(noise)
-        squares = (noise - self.mean_) ** 2 / noise.var(axis=0)
-
-        def misfit(inverse_dof: float) -> float:
-            dof = 1 / inverse_dof
-            tails = (dof + 1) / 2 * np.log1p(squares / (dof - 2)).mean()
-            return tails + betaln(0.5, dof / 2) + 0.5 * np.log(dof - 2)
-
-        best = minimize_scalar(misfit, bounds=(1 / 200, 1 / 2.5), method="bounded")
+        standard, ones = np.ascontiguousarray(standardised(noise)), np.ones(noise.shape)
+        best = minimize_scalar(
+            lambda tail: student_misfit(standard, ones, tail).mean(), bounds=(1 / 200, 1 / 2.5)
+        )
         self.degrees_of_freedom_ = float(1 / best.x)
         return self
 
@@ -71,9 +82,9 @@ _CLASSICAL = {"gaussian": GaussianNoise, "student": StudentNoise, "bootstrap": B
 NOISE_SOURCES = ("kernel", *_CLASSICAL)
 
 
-def noise_source(name: str, rng: np.random.Generator) -> Any:
+def noise_source(name: str, rng: np.random.Generator) -> NoiseSource:
     """An unfitted source, by name."""
-    if check_choice(name, "noise", NOISE_SOURCES) == "kernel":
+    if name == "kernel":
         from kfin.rkhs.generation.generator import KernelGenerator
 
         return KernelGenerator(rng=rng)

@@ -1,8 +1,9 @@
 """Prices to noise, new noise, and back to prices."""
 
 import copy
-from collections.abc import Sequence
-from typing import Any, Self
+from collections.abc import Hashable, Mapping, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Self, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -10,18 +11,34 @@ import pandas as pd
 from kfin.checks import (
     Array,
     Seed,
-    as_finite,
+    Table,
     as_matrix,
     check_choice,
     check_count,
     check_fitted,
+    check_number,
     check_result_size,
 )
 from kfin.compiled import over_row_blocks
+from kfin.data.history import TRADING_DAYS, Trust, rows_per_year
+from kfin.data.screen import KINDS
 from kfin.parallel import progress
-from kfin.series.maps import Map, as_history, check_varies
-from kfin.series.noise import NOISE_SOURCES, noise_source
-from kfin.storage import storable
+from kfin.results import Model, draw
+from kfin.series.dependence import MIN_DRAWS, Dependence
+from kfin.series.inputs import TimedPaths, as_series, check_seed, check_varies
+from kfin.series.kinds import chain_for, read_kinds
+from kfin.series.limits import Limits
+from kfin.series.maps.base import Map
+from kfin.series.maps.chain import chain_of, fit_chain, invert, stages
+from kfin.series.maps.returns import Differences
+from kfin.series.noise import NOISE_SOURCES, NoiseSource, noise_source
+from kfin.series.updates import extended
+from kfin.storage import forget, storable
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+Correlations: TypeAlias = Table | Sequence[pd.DataFrame] | None
 
 MIN_PRICES = 20
 _BLOCK_VALUES = 2**19  # paths are made in blocks, so that memory stays near the result's size
@@ -29,19 +46,27 @@ _KERNEL_PAIRS_PER_VALUE = 16  # the work of one value, in the unit that decides 
 
 
 @storable()
-class PathModel:
+class PathModel(Model):
     r"""New paths :math:`\tilde X = F^{-1}(\tilde\varepsilon)` from an invertible map :math:`F`.
 
-    The maps take the history to noise, one asset at a time. One generator learns the joint law of
-    that noise, and with it the dependence between assets.
+    The maps take the history to noise. One generator learns the joint law of that noise, and with
+    it the dependence between columns. A horizon counts rows of the history.
 
     Parameters
     ----------
-    maps : sequence of maps
+    maps : list of maps, or dict of such lists by column, optional
         Applied in order, such as ``[LogReturns(), Garch(1, 1)]``. Any object with
         ``forward(series)`` and ``inverse(noise, past)`` will do; ``fit(series)`` is optional.
+        By default prices go through `LogReturns`, `SharedGarch` and `CommonCorrelation`,
+        volatilities through `Logs`, `Arma` and `SharedGarch`, and rates through `Differences` and
+        `SharedGarch`. With 100 rows or fewer, each is a plain random walk.
     noise : {"kernel", "gaussian", "student", "bootstrap"} or generator
         The source of new noise. A generator has ``fit(rows)`` and ``sample(n, rng=)``.
+    kinds : dict, optional
+        Maps columns to "price" (the default), "volatility" or "rate", in any units.
+    limit : float or None
+        No path strays further from its drift in a year than this many annual volatilities, and no
+        volatility passes 1.5 times its record. Moves under two thirds of it are left as they are.
     rng : seed or numpy.random.Generator
         For the fit, and for the calls that are given none.
 
@@ -50,154 +75,242 @@ class PathModel:
     prices_ : (T, D) DataFrame
         The history. Its columns label the last axis of all paths.
     maps_ : list
-        Fitted copies of `maps`.
+        The fitted maps.
     noise_ : (T - lag, D) DataFrame
         The historical noise.
+    generator_
+        The fitted source of noise.
 
     Examples
     --------
-    >>> from kfin.series import Garch, LogReturns
     >>> returns = 0.01 * np.random.default_rng(0).standard_t(5, (300, 2))
-    >>> prices = 100 * np.exp(returns.cumsum(axis=0))
-    >>> model = PathModel([LogReturns(), Garch(1, 1)], rng=0).fit(prices)
+    >>> prices = pd.DataFrame(100 * np.exp(returns.cumsum(axis=0)), columns=["A", "B"])
+    >>> model = PathModel(rng=0).fit(prices[:-1])
     >>> model.sample(1000, horizon=10).shape
     (1000, 11, 2)
-    >>> np.allclose(model.replay(model.noise_), prices, rtol=1e-10)
-    True
+    >>> list(model.update(prices[-1:]).scenarios(1000, horizon=10))
+    ['A', 'B']
     """
 
-    def __init__(self, maps: Sequence[Map], noise: Any = "kernel", *, rng: Seed = None) -> None:
-        if not isinstance(maps, Sequence) or not all(_has(m, "forward", "inverse") for m in maps):
-            raise ValueError(
-                f"maps is {maps!r}; pass a list of objects with forward and inverse methods, "
-                "such as [LogReturns(), Garch(1, 1)]."
-            )
-        self.maps, self.noise = list(maps), _checked_source(noise)
-        self.rng = np.random.default_rng(rng)
+    maps: list[Map] | dict[Hashable, list[Map]] | None
+    noise: str | NoiseSource
+    kinds: dict[Hashable, str] | None
+    limit: float | None
+    rng: Seed
+    prices_: pd.DataFrame
+    kinds_: list[str]
+    maps_: list[Map]
+    generator_: NoiseSource
+    stream_: np.random.Generator
 
-    def fit(self, prices: Any) -> Self:
-        """Fit the maps, then the noise source, to (T, D) prices with the oldest date first."""
-        history = as_history(prices, "prices", MIN_PRICES)
+    def __init__(
+        self,
+        maps: Sequence[Map] | Mapping[Hashable, Sequence[Map]] | None = None,
+        noise: str | NoiseSource = "kernel",
+        *,
+        kinds: Mapping[Hashable, str] | None = None,
+        limit: float | None = 6.0,
+        rng: Seed = None,
+    ) -> None:
+        if isinstance(maps, Mapping):
+            lists = {id(chain): _checked_chain(chain) for chain in maps.values()}
+            self.maps = {column: lists[id(chain)] for column, chain in maps.items()}
+        else:
+            self.maps = None if maps is None else _checked_chain(maps)
+        if not isinstance(kinds, Mapping | pd.Series | None):
+            raise ValueError(f"kinds is {kinds!r}; pass a dict like {{'VIX': 'volatility'}}.")
+        self.kinds = None if kinds is None else dict(kinds)
+        for column, kind in (self.kinds or {}).items():
+            check_choice(kind, f"kinds[{column!r}]", KINDS)
+        self.limit = None if limit is None else check_number(limit, "limit", 1)
+        self.noise, self.rng = _checked_source(noise), check_seed(rng)
+
+    def fit(self, prices: Table, *, trust: Trust = False) -> Self:
+        """Fit the maps, then the noise, to a (T, D) history, screened but for `trust`ed assets."""
+        history = as_series(prices, "prices", MIN_PRICES)
         check_varies(history, "prices")
-        maps, series = [copy.deepcopy(step) for step in self.maps], history
-        for step in maps:
-            if hasattr(step, "fit"):
-                step.fit(series)
-            series = _checked_image(step, series)
-        check_varies(series, "The noise left by the maps")
-        self.generator_ = self._fitted_source(series)
-        self.prices_, self.maps_, self.noise_ = history, maps, series
+        kinds, stream = self.read_kinds(history, trust), np.random.default_rng(self.rng)
+        maps, noise = fit_chain(chain_for(history, kinds, self._own_maps(history)), history)
+        check_varies(noise, "The noise left by the maps")
+        self.generator_ = self._fitted_source(noise, stream)
+        self.prices_, self.kinds_, self.maps_, self.stream_ = history, kinds, maps, stream
+        forget(self)
         return self
 
-    def with_noise(self, noise: Any) -> Self:
+    def update(self, new_rows: Table, *, trust: Trust = False) -> Self:
+        """Move the state on, in place and with no refit, by (k, D) later closes or one row."""
+        check_fitted(self, "prices_")
+        kinds = dict(zip(self.prices_.columns.tolist(), self.kinds_, strict=True))
+        history = extended(self.prices_, new_rows, kinds, trust)
+        found, year = stages(self.maps_, np.array(history, order="C")), self._year
+        forget(self)
+        self.prices_, self._stages, self._year = history, found, year
+        return self
+
+    def with_noise(self, noise: str | NoiseSource) -> Self:
         """A model with the same fitted maps and another noise source."""
-        check_fitted(self, "noise_")
+        check_fitted(self, "prices_")
         other = copy.copy(self)
-        other.noise, other.rng = _checked_source(noise), copy.deepcopy(self.rng)
-        other.generator_ = other._fitted_source(self.noise_)
+        other.noise, other.stream_ = _checked_source(noise), copy.deepcopy(self.stream_)
+        other.generator_ = other._fitted_source(self.noise_, other.stream_)
         return other
 
-    def sample(self, n_paths: int, horizon: int, *, rng: Seed = None) -> Array:
-        """Forecast paths, from the last close and the state (such as the variance) it leaves.
+    def sample(
+        self, n_paths: int, horizon: int, *, correlation: Correlations = None, rng: Seed = None
+    ) -> Array:
+        """(n_paths, horizon + 1, D) paths. Step 0 is the last close, whose state they start from.
 
-        Returns
-        -------
-        (n_paths, horizon + 1, D) array
-            Prices; step 0 is the last close.
+        `correlation` is that of the daily shocks, in place of the model's: a (D, D) matrix, or an
+        (M, D, D) stack that the paths take in turn. Each column keeps its own law. DataFrames are
+        matched by name, and the columns that they leave out keep their link to the others.
         """
-        check_fitted(self, "noise_")
-        return self._simulate(n_paths, check_count(horizon, "horizon"), 0, 1, rng)
+        steps = check_count(horizon, "horizon")
+        ahead = self._simulate(check_count(n_paths, "n_paths"), steps, steps + 1, correlation, rng)
+        return self._timed(ahead)
+
+    def scenarios(
+        self, n: int, horizon: int, *, correlation: Correlations = None, rng: Seed = None
+    ) -> pd.DataFrame:
+        """The (n, D) values at the horizon, by name: the last step of `sample`'s paths."""
+        ends = self._simulate(
+            check_count(n, "n"), check_count(horizon, "horizon"), 1, correlation, rng
+        )
+        return pd.DataFrame(ends[:, 0], columns=self.prices_.columns, copy=False)
 
     def resample(self, n_paths: int, *, rng: Seed = None) -> Array:
         """Other histories on the same dates, from the same first prices: (n_paths, T, D)."""
-        check_fitted(self, "noise_")
-        steps = len(self.noise_)
-        return self._simulate(n_paths, steps, steps, len(self.prices_) - steps, rng)
+        n_paths, steps = check_count(n_paths, "n_paths"), len(self.noise_)
+        return self._timed(self._simulate(n_paths, steps, len(self.prices_), None, rng, steps))
 
-    def replay(self, noise: Any) -> pd.DataFrame:
+    def replay(self, noise: Table) -> pd.DataFrame:
         """The history that noise shaped like `noise_` would have given: :math:`F^{-1}`."""
-        check_fitted(self, "noise_")
         rows = as_matrix(noise, "noise", columns=list(self.noise_), width=self.noise_.shape[1])
         if len(rows) != len(self.noise_):
             raise ValueError(f"noise has {len(rows)} rows; pass {len(self.noise_)}, like noise_.")
-        history = np.array(self.prices_)
-        pasts = [stage[: -len(rows)] for stage in _stages(self.maps_, history)]
-        history[-len(rows) :] = _invert(self.maps_, rows[None], pasts)[0]
+        history, pasts = np.array(self.prices_), [stage[: -len(rows)] for stage in self._stages]
+        history[-len(rows) :] = invert(self.maps_, rows[None], pasts)[0]
         return pd.DataFrame(history, self.prices_.index, self.prices_.columns)
 
-    def _simulate(self, n_paths: int, steps: int, rewind: int, n_known: int, rng: Seed) -> Array:
-        """Paths that start `rewind` dates before the last, led by `n_known` historical prices."""
-        n_paths, n_assets = check_count(n_paths, "n_paths"), self.prices_.shape[1]
-        check_result_size(n_paths, n_known + steps, n_assets)
-        rng = self.rng if rng is None else np.random.default_rng(rng)
-        history = np.array(self.prices_)
-        pasts = [stage[: len(stage) - rewind] for stage in _stages(self.maps_, history)]
-        paths = np.empty((n_paths, n_known + steps, n_assets))
-        paths[:, :n_known] = pasts[0][-n_known:]
+    def summary(self) -> pd.DataFrame:
+        """Each column's kind, maps and last value; or the settings, before a fit."""
+        if not hasattr(self, "prices_"):
+            return super().summary()
+        chains = [chain_of(self.maps_, d) for d in range(len(self.kinds_))]
+        names = [", ".join(type(step).__name__ for step in chain) for chain in chains]
+        return pd.DataFrame({"kind": self.kinds_, "maps": names, "last": self.prices_.iloc[-1]})
+
+    def plot(self, horizon: int = 63, column: Hashable = None, *, rng: Seed = None) -> "Axes":
+        """A fan chart of one column, the first by default: its history, quantiles and ten paths."""
+        check_fitted(self, "prices_")
+        column = self.prices_.columns[0] if column is None else column
+        if column not in self.prices_:
+            raise ValueError(f"column is {column!r}; choose one of {list(self.prices_)[:10]}.")
+        paths = self.sample(2000, horizon, rng=rng)[..., self.prices_.columns.get_loc(column)]
+        return draw("garch_generation.fan_chart", self.prices_[column], paths)
+
+    def read_kinds(self, history: pd.DataFrame, trust: Trust = False) -> list[str]:
+        """The kind of each column of a (T, D) history, if `fit` would accept it."""
+        return read_kinds(history, self.kinds or {}, self._own_maps(history), trust)
+
+    @cached_property
+    def noise_(self) -> pd.DataFrame:
+        check_fitted(self, "prices_")
+        noise = self._stages[-1]
+        return pd.DataFrame(
+            noise, self.prices_.index[-len(noise) :], self.prices_.columns, copy=True
+        )
+
+    @cached_property
+    def _stages(self) -> list[Array]:
+        return stages(self.maps_, np.array(self.prices_, order="C"))
+
+    @cached_property
+    def _year(self) -> float:
+        return rows_per_year(self.prices_)
+
+    def _own_maps(self, history: pd.DataFrame) -> dict[Hashable, list[Map]]:
+        if not isinstance(self.maps, dict):
+            return {} if self.maps is None else dict.fromkeys(history, self.maps)
+        if unknown := [column for column in self.maps if column not in history]:
+            raise ValueError(f"maps names {unknown[:10]}, which are not columns of prices.")
+        return self.maps
+
+    def _timed(self, paths: Array) -> Array:
+        if self._year == TRADING_DAYS:
+            return paths
+        timed = paths.view(TimedPaths)
+        timed.steps_per_year = self._year
+        return timed
+
+    def _simulate(
+        self, n: int, steps: int, kept: int, correlation: Correlations, rng: Seed, rewind: int = 0
+    ) -> Array:
+        """The last `kept` rows of paths that leave the history `rewind` dates before its end."""
+        check_fitted(self, "prices_")
+        history, n_assets = self._stages[0], len(self.kinds_)
+        check_result_size(n, kept, n_assets)
+        check_result_size(1, steps, n_assets)
+        dependence = None
+        if correlation is not None:
+            dependence = Dependence.of(correlation, pd.Series(self.kinds_, self.prices_.columns))
+        rng = self.stream_ if rng is None else np.random.default_rng(check_seed(rng))
+        pasts = [stage[: len(stage) - rewind] for stage in self._stages]
+        limits, known = (
+            self._limits(history[max(len(history) - rewind - 1, 0)], steps),
+            max(kept - steps, 0),
+        )
+        paths = np.empty((n, kept, n_assets))
+        paths[:, :known] = pasts[0][len(pasts[0]) - known :]
         block = max(1, max(_BLOCK_VALUES, 2 * history.size) // (steps * n_assets))
-        seeds = rng.integers(2**63, size=-(-n_paths // block))  # threads share no stream
+        seeds = rng.integers(2**63, size=-(-n // block))  # threads share no stream
+        own = len(self.maps_)  # the maps before this one treat each asset alone
+        while own and getattr(self.maps_[own - 1], "is_joint", False):
+            own -= 1
 
         def fill(rows: slice) -> None:
-            target, stream = (
-                paths[rows, n_known:],
-                np.random.default_rng(seeds[rows.start // block]),
-            )
-            noise = np.asarray(self.generator_.sample(len(target) * steps, rng=stream))
-            target[:] = _invert(self.maps_, noise.reshape(target.shape), pasts)
-            bar.update()
+            target, stream = paths[rows, known:], np.random.default_rng(seeds[rows.start // block])
+            count = max(len(target), MIN_DRAWS // steps if dependence else 0)
+            noise = np.asarray(self.generator_.sample(count * steps, rng=stream))
+            noise = invert(self.maps_[own:], noise.reshape(count, steps, n_assets), pasts[own:])
+            if dependence:
+                noise = dependence.impose(noise, rows.start, stream)[: len(target)]
+            target[:] = invert(self.maps_[:own], noise, pasts)[:, known - kept :]
+            if limits:
+                limits.bend(target)
 
         with progress(seeds, "paths") as bar:
-            over_row_blocks(fill, n_paths, _KERNEL_PAIRS_PER_VALUE * steps * n_assets, block)
+            cost = _KERNEL_PAIRS_PER_VALUE * steps * n_assets
+            over_row_blocks(lambda rows: (fill(rows), bar.update())[0], n, cost, block)
         return paths
 
-    def _fitted_source(self, noise: pd.DataFrame) -> Any:
-        named = isinstance(self.noise, str)
-        source = noise_source(self.noise, self.rng) if named else copy.deepcopy(self.noise)
+    def _limits(self, start: Array, steps: int) -> Limits | None:
+        if self.limit is None:
+            return None
+        history, firsts = self._stages[0], (chain_of(self.maps_, d)[:1] for d in range(len(start)))
+        additive = [any(isinstance(step, Differences) for step in first) for first in firsts]
+        in_logs = (np.array(self.kinds_) != "rate") & ~np.array(additive)
+        return Limits.of(history, self.kinds_, in_logs, start, steps, self._year, self.limit)
+
+    def _fitted_source(self, noise: pd.DataFrame, rng: np.random.Generator) -> NoiseSource:
+        given = self.noise
+        source = noise_source(given, rng) if isinstance(given, str) else copy.deepcopy(given)
         source.fit(np.array(noise, order="C"))
         return source
 
 
-def _stages(maps: Sequence[Map], prices: Array) -> list[Array]:
-    """The series that enters each map, then the noise."""
-    series = [prices]
-    for step in maps:
-        series.append(np.asarray(step.forward(series[-1])))
-    return series
-
-
-def _invert(maps: Sequence[Map], noise: Array, pasts: Sequence[Array]) -> Array:
-    """Take (n_paths, steps, D) noise back through the maps, each continuing its own past."""
-    for index in reversed(range(len(maps))):
-        noise = maps[index].inverse(noise, pasts[index])
-    return noise
-
-
-def _has(candidate: Any, *methods: str) -> bool:
+def _has(candidate: object, *methods: str) -> bool:
     is_instance = not isinstance(candidate, type)
     return is_instance and all(callable(getattr(candidate, name, None)) for name in methods)
 
 
-def _checked_source(noise: Any) -> Any:
+def _checked_source(noise: str | NoiseSource) -> str | NoiseSource:
     return noise if _has(noise, "fit", "sample") else check_choice(noise, "noise", NOISE_SOURCES)
 
 
-def _checked_image(step: Map, series: pd.DataFrame) -> pd.DataFrame:
-    """``step.forward(series)`` with its labels, once the inverse has been seen to undo it."""
-    name, values = type(step).__name__, np.array(series, order="C")
-    image = np.asarray(step.forward(values.copy()), dtype=float)
-    if image.shape[1:] != values.shape[1:] or not 2 <= len(image) <= len(values):
+def _checked_chain(maps: Sequence[Map]) -> list[Map]:
+    if not isinstance(maps, Sequence) or not all(_has(m, "forward", "inverse") for m in maps):
         raise ValueError(
-            f"{name}.forward took shape {values.shape} to {image.shape}; "
-            "it must keep the columns, and may drop only leading rows."
+            f"maps is {maps!r}; pass a list of objects with forward and inverse methods, "
+            "such as [LogReturns(), Garch(1, 1)]."
         )
-    lag = len(values) - len(image)
-    table = pd.DataFrame(image, series.index[lag:], series.columns, copy=True)
-    as_finite(table, f"The result of {name}.forward")
-    error = np.abs(step.inverse(image[None], values[:lag])[0] - values[lag:]).max(axis=0)
-    wrong = ~(error <= 1e-6 * np.abs(values).max(axis=0))
-    if wrong.any():
-        raise ValueError(
-            f"{name}.inverse does not undo its forward for the assets "
-            f"{list(series.columns[wrong][:10])}: it is off by {error.max():.3g}. Correct the map."
-        )
-    return table
+    return list(maps)

@@ -1,21 +1,25 @@
-import warnings
-
 import numpy as np
 import pandas as pd
 import pytest
 
+from benchmarks.known_paths import planted_garch
 from kfin.checks import ConvergenceError
+from kfin.rkhs.scaling import Scaling
 from kfin.series import (
     Arma,
+    CommonCorrelation,
     CommonVolatility,
     Differences,
     Garch,
     LocalVolatility,
     LogReturns,
+    Logs,
+    RoughVolatility,
+    SharedGarch,
     SimpleReturns,
     stylised_facts,
 )
-from kfin.series.references import planted_garch
+from kfin.series.maps import likelihood
 
 PRICES = pd.DataFrame(planted_garch(600, np.eye(2), -3.0, rng=0)[0], columns=["A", "B"])
 RETURNS = LogReturns().forward(PRICES)
@@ -26,6 +30,10 @@ CASES = [
     (LocalVolatility(), PRICES),
     (Arma(2, 1), RETURNS),
     (Arma(0, 2), RETURNS),
+    (Logs(), PRICES),
+    (SharedGarch(), RETURNS),
+    (RoughVolatility(), RETURNS),
+    (CommonCorrelation(), RETURNS + RETURNS[["A"]].to_numpy()),
     (Garch(1, 0), RETURNS),
     (CommonVolatility(), RETURNS),
     (Garch(2, 3, asymmetric=True), RETURNS),
@@ -39,7 +47,9 @@ def test_a_map_is_causal_and_resumes_from_any_date(step, series):
     assert noise.index.equals(series.index[lag:])
     for split in (lag, lag + 1, 300, len(series) - 1):
         past, later = series.iloc[:split], noise.iloc[split - lag :]
-        np.testing.assert_allclose(step.forward(past), noise.iloc[: split - lag], rtol=1e-12)
+        np.testing.assert_allclose(
+            step.forward(past), noise.iloc[: split - lag], rtol=1e-11, atol=1e-14
+        )
         paths = step.inverse(np.stack([-later, later]), past[["B", "A"]])
         np.testing.assert_allclose(paths[1], series.iloc[split:], rtol=1e-11, atol=1e-14)
 
@@ -117,16 +127,57 @@ def test_simple_returns_never_go_below_zero():
 
 
 def test_a_failed_fit_names_the_asset(monkeypatch):
-    from arch.univariate import base
-
-    solve = base.minimize
+    solve = likelihood.minimize
     monkeypatch.setattr(
-        base, "minimize", lambda *a, **k: solve(*a, **k | {"options": {"maxiter": 1}})
+        likelihood, "minimize", lambda *a, **k: solve(*a, **k, options={"maxiter": 1})
     )
-    filters = list(warnings.filters)
     with pytest.raises(ConvergenceError, match="asset 'A'"):
         Garch().fit(RETURNS)
-    assert warnings.filters == filters
+
+
+def test_shared_garch_is_its_formula_and_finds_planted_terms():
+    terms, rng = np.array([0.01, 0.1, 0.0, 0.08, 0.86, 0.02]), np.random.default_rng(0)
+    noise = (rng.normal(size=(3000, 10)) + rng.normal(size=(3000, 1))) / np.sqrt(2)
+    variance, slow, returns = np.ones(10), np.ones(10), np.empty_like(noise)
+    for day, z in enumerate(noise):
+        returns[day] = np.sqrt(variance) * z
+        own, market = (np.where(z < 0, down, up) * z**2 for up, down in (terms[:2], terms[2:4]))
+        slow += (returns[day] ** 2 - slow) / 126
+        variance = 0.025 + terms[5] * slow + variance * (terms[4] + own + market.mean())
+    shared = SharedGarch().fit(returns)
+    np.testing.assert_allclose(shared.terms_, terms, atol=0.025)
+    shared.terms_, shared.scaling_ = terms, Scaling(np.zeros(10), np.ones(10))
+    np.testing.assert_allclose(shared.forward(returns)[2000:], noise[2000:], atol=1e-4)
+
+
+def test_common_correlation_rises_after_a_fall_and_leaves_variances_alone():
+    rng = np.random.default_rng(0)
+    noise = (rng.normal(size=(40_000, 6)) + rng.normal(size=(40_000, 1))) / np.sqrt(2)
+    common = CommonCorrelation().fit(noise[:4000])
+    assert common.reaction_ < 0.02  # there is nothing to find
+    common.reaction_ = 0.1
+    planted = common.inverse(noise[:4000], noise[:0])
+    assert CommonCorrelation().fit(planted).reaction_ == pytest.approx(0.1, abs=0.035)
+    after = common.inverse(noise[:, None], np.full((3, 6), -3.0))[:, 0]
+    assert np.corrcoef(after.T)[0, 1] > 0.75
+    np.testing.assert_allclose(after.std(axis=0), 1, atol=0.03)
+
+
+@pytest.mark.parametrize("hurst", [0.05, 0.3])
+def test_the_hurst_exponent_is_found_on_the_maps_own_paths(hurst):
+    rough = RoughVolatility().fit(np.tile(RETURNS, 4))
+    rough.terms_ = np.array([0, hurst, 0.08, -0.05])
+    noise = np.random.default_rng(0).standard_t(6, (2500, 8)) / np.sqrt(1.5)
+    returns = rough.inverse(noise, noise[:0])
+    assert RoughVolatility().fit(returns).hurst_ == pytest.approx(hurst, abs=0.05)
+
+
+def test_a_map_sorts_dates_held_as_text_and_screens_prices():
+    dated = PRICES.set_axis(pd.bdate_range("2020-01-01", periods=len(PRICES)).astype(str))
+    np.testing.assert_array_equal(LogReturns().forward(dated[::-1]), RETURNS)
+    dated.iloc[50, 1] /= 100
+    with pytest.raises(ValueError, match="B on 2020-03-11"):
+        LocalVolatility().fit(dated)
 
 
 def test_bad_arguments_are_refused():

@@ -8,6 +8,7 @@ import pytest
 from scipy import stats
 
 import kfin
+from benchmarks.known_paths import planted_garch
 from kfin.series import (
     Arma,
     Differences,
@@ -19,7 +20,6 @@ from kfin.series import (
     stylised_facts,
 )
 from kfin.series.noise import NOISE_SOURCES, StudentNoise
-from kfin.series.references import planted_garch
 
 CORRELATION = np.array([[1, 0.6, -0.3], [0.6, 1, 0.1], [-0.3, 0.1, 1]])
 VALUES, TOMORROW = planted_garch(4000, CORRELATION, -4.0, rng=0)
@@ -132,9 +132,8 @@ def test_more_assets_than_dates_and_twins(noise):
         (SHORT.iloc[:50], "49 rows for the assets \\['A'"),
         (SHORT.assign(B=7.0), "constant for the assets \\['B'\\]"),
         (SHORT.assign(B=1.01 ** np.arange(300)), "constant for the assets \\['B'\\]"),
-        (SHORT.assign(B=SHORT["B"].shift()), "nan at row 2001-01-01.*'B'"),
-        (SHORT.assign(C=SHORT["C"] - 100), "asset 'C' is 0 at 2001-01-01"),
-        (SHORT[::-1], "oldest first"),
+        (SHORT.assign(B=SHORT["B"].shift()), "nan for B on 2001-01-01"),
+        (SHORT.assign(C=SHORT["C"] - 100), "0 for C on 2001-01-01"),
     ],
 )
 def test_bad_prices_are_refused_by_name(prices, message):

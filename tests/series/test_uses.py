@@ -2,52 +2,25 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from benchmarks.known_paths import binomial_put, lognormal_paths
 from kfin import ConvergenceError
-from kfin.series import LogReturns, PathModel, Quote, backward_price, benchmark_strategy, calibrate
-from kfin.series.references import binomial_put, black_scholes_put, lognormal_paths
+from kfin.finance.black_scholes import black_scholes
+from kfin.series import LogReturns, PathModel, Quote, backward_price, calibrate
 
 PATHS = lognormal_paths(100, 0.25, 1, (5000, 4, 2), rng=0)
 FORWARD = Quote("forward", "A", 4, 100.0)
+
+
+def black_scholes_put(*terms):
+    return black_scholes(*terms, put=True)[:2]
 
 
 def put(prices):
     return np.maximum(100 - prices[:, 0], 0)
 
 
-def momentum(prices):
-    return np.sign(prices.diff())
-
-
 def calibrated(*quotes, paths=PATHS, **options):
     return calibrate(paths, quotes, assets=["A", "B"], **options)
-
-
-@pytest.fixture(scope="module")
-def trending():
-    returns = np.convolve(np.random.default_rng(0).normal(0, 0.01, 400), [1, 0.8])
-    return PathModel([LogReturns()], "bootstrap").fit(pd.Series(np.exp(returns.cumsum()), name="A"))
-
-
-def test_a_planted_edge_stands_out_from_resampled_histories(trending):
-    result = benchmark_strategy(trending, momentum, 60, rng=0)
-    assert result.summary().loc["Sharpe ratio", "share below"] == 1
-    assert abs(result.simulated["Sharpe ratio"].mean()) < 0.4
-
-
-def test_holding_one_asset_has_its_sharpe_ratio_and_drawdown(trending):
-    prices = trending.prices_["A"]
-    returns = prices.pct_change().dropna()
-    expected = [returns.mean() / returns.std() * 252**0.5, 1 - (prices / prices.cummax()).min()]
-    real = benchmark_strategy(trending, np.ones_like, 1).real
-    np.testing.assert_allclose(real, expected)
-    returns.iloc[0] -= 0.01  # the only trade
-    real = benchmark_strategy(trending, np.ones_like, 1, cost=0.01).real
-    assert real["Sharpe ratio"] == pytest.approx(returns.mean() / returns.std() * 252**0.5)
-
-
-def test_a_strategy_that_looks_ahead_is_refused(trending):
-    with pytest.raises(ValueError, match="looks ahead"):
-        benchmark_strategy(trending, lambda prices: momentum(prices).shift(-1))
 
 
 def test_calibration_prices_its_quotes_with_the_least_entropy():
@@ -195,3 +168,17 @@ def test_paths_whose_mean_rests_on_one_of_them_get_no_price():
     paths = 100 * np.exp(np.pad(moves, [(0, 0), (1, 0), (0, 0)]).cumsum(axis=1))
     with pytest.raises(ConvergenceError, match="One path carries"):
         backward_price(paths, lambda x: np.maximum(100 - x.mean(axis=1), 0))
+
+
+@pytest.mark.parametrize(("frequency", "year"), [("B", 252), ("D", 365), ("W-FRI", 52)])
+def test_the_pricers_take_the_year_from_the_model_that_drew_the_paths(frequency, year):
+    dates = pd.date_range("2015-01-01", periods=200, freq=frequency)
+    prices = pd.Series(100 * np.exp(np.random.default_rng(0).normal(0, 0.02, 200).cumsum()), dates)
+    paths = PathModel([LogReturns()], "gaussian").fit(prices).sample(2000, 26, rng=0)
+    discount = np.exp(-0.05 * 26 / year)
+    bond = backward_price(100 * paths / paths[0, 0], lambda x: np.ones(len(x)), rate=0.05)
+    assert bond.price == pytest.approx(discount)
+    assert isinstance(paths.max(), float)
+    forward = float(paths[:, -1].mean())
+    call = Quote("call", 0, 26, discount * forward, strike=0.0)
+    assert calibrate(paths, [call], rate=0.05).effective_sample_size == pytest.approx(2000)

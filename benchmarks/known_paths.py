@@ -1,7 +1,6 @@
-"""Cases with a known answer, against which the models and the pricer are checked."""
+"""Cases with a known answer, against which the path models and the backward pricer are checked."""
 
 import numpy as np
-from scipy.special import ndtr
 
 from kfin.checks import Array, Seed
 
@@ -15,15 +14,6 @@ def lognormal_paths(
     """
     moves = np.random.default_rng(rng).normal(0, volatility * np.sqrt(years / shape[1]), shape)
     return spot * np.exp(np.pad(moves, [(0, 0), (1, 0), (0, 0)]).cumsum(axis=1))
-
-
-def black_scholes_put(
-    spot: Array | float, strike: float, volatility: float, years: float, rate: float
-) -> tuple[Array, Array]:
-    """The price and delta of a European put."""
-    spread, present_strike = volatility * np.sqrt(years), strike * np.exp(-rate * years)
-    d1 = np.log(spot / present_strike) / spread + spread / 2
-    return present_strike * ndtr(spread - d1) - spot * ndtr(-d1), -ndtr(-d1)
 
 
 def binomial_put(

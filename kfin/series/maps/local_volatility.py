@@ -1,13 +1,16 @@
 """The local-volatility map: returns divided by a volatility that depends on the price level."""
 
+from typing import Annotated
+
 import numpy as np
 import pandas as pd
 
 from kfin.checks import Array
-from kfin.series.maps import CheckedMap, standardised
+from kfin.rkhs.scaling import Scaling
+from kfin.series.inputs import check_varies
+from kfin.series.maps.base import CheckedMap
 from kfin.storage import storable
 
-MIN_PRICES = 100
 _N_LEVELS = 64
 _PRIOR_DAYS = 5.0  # weight of the overall variance, which rarely visited levels fall back on
 
@@ -23,20 +26,34 @@ class LocalVolatility(CheckedMap):
     ----------
     log_levels_, volatility_ : (64, D) arrays
         Log prices, and the volatility per step at each.
+
+    Examples
+    --------
+    >>> prices = np.exp(0.01 * np.random.default_rng(0).standard_normal((300, 2)).cumsum(axis=0))
+    >>> LocalVolatility().fit(prices).forward(prices).shape
+    (299, 2)
     """
 
-    _lag = 1
-    _min_rows = MIN_PRICES
-    _needs_positive = True
+    lag, min_rows, on_prices = 1, 100, True
+
+    mean_: Annotated[Array, "D"]
+    log_levels_: Annotated[Array, "64 D"]
+    volatility_: Annotated[Array, "64 D"]
+
+    def _parameters(self) -> dict[str, Array | float]:
+        lowest, highest = self.volatility_[[0, -1]]
+        return {"mu": self.mean_, "sigma at the low": lowest, "sigma at the high": highest}
 
     def _fit(self, series: pd.DataFrame) -> None:
         logs = np.log(series.to_numpy())
-        returns = pd.DataFrame(np.diff(logs, axis=0), columns=series.columns)
-        standard, self.mean_, scale = standardised(returns)
+        returns = np.diff(logs, axis=0)
+        check_varies(pd.DataFrame(returns, columns=series.columns), "The return")
+        scaling = Scaling.of(returns)
+        self.mean_, scale = scaling.mean, scaling.scale
         self.log_levels_ = np.linspace(logs.min(axis=0), logs.max(axis=0), _N_LEVELS)
         bandwidths = 1.06 * logs.std(axis=0) * len(logs) ** -0.2
         self.volatility_ = np.empty_like(self.log_levels_)
-        for d, squares in enumerate(standard.to_numpy().T ** 2):
+        for d, squares in enumerate(scaling.standardise(returns).T ** 2):
             distances = (self.log_levels_[:, d, None] - logs[:-1, d]) / bandwidths[d]
             weights = np.exp(-0.5 * distances**2)
             variance = (weights @ squares + _PRIOR_DAYS) / (weights.sum(axis=1) + _PRIOR_DAYS)

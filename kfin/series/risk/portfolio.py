@@ -1,16 +1,13 @@
 """A portfolio's returns along simulated paths."""
 
-from collections.abc import Sequence
-from typing import Any
-
-from kfin.checks import Array
+from kfin.checks import Array, Labels, Table
 from kfin.finance.tail import expected_shortfall as expected_shortfall
 from kfin.finance.tail import value_at_risk as value_at_risk
-from kfin.series.inputs import as_paths, as_weights
+from kfin.series.inputs import PerAsset, as_paths, as_weights
 
 
 def portfolio_returns(
-    paths: Any, weights: Any = None, *, assets: Sequence[Any] | None = None
+    paths: Table, weights: PerAsset | None = None, *, assets: Labels | None = None
 ) -> Array:
     """The return since step 0 of a portfolio that is bought and held: (n_paths, horizon + 1).
 
@@ -21,6 +18,11 @@ def portfolio_returns(
         Fractions of wealth at step 0; equal by default.
     assets : sequence, optional
         Labels of the last axis of `paths`, by which labelled weights are matched.
+
+    Examples
+    --------
+    >>> portfolio_returns([[[10, 20], [11, 20]], [[10, 20], [10, 10]]])[:, -1]
+    array([ 0.05, -0.25])
     """
     prices, labels = as_paths(paths, assets)
     spot, fractions = prices[0, 0], as_weights(weights, labels)

@@ -1,8 +1,7 @@
 """Forward calibration: the least reweighting of paths that meets market quotes."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,16 +9,18 @@ import pandas as pd
 from kfin.checks import (
     Array,
     ConvergenceError,
+    Labels,
+    Table,
     check_choice,
     check_count,
     check_number,
     check_result_size,
 )
 from kfin.results import ShownAsTable
-from kfin.series.inputs import as_paths
+from kfin.series.inputs import as_paths, steps_in_a_year
 
 _TOLERANCE = 1e-11  # of a quote's scale
-_NEWTON_STEPS = 200
+_NEWTON_STEPS = 200  # it takes about ten, but far more near the edge of what the paths allow
 _BLOCK_PATHS = 4096
 
 
@@ -36,10 +37,15 @@ class Quote:
     price : float
         The forward price, or the premium paid today.
     strike : float, for options
+
+    Examples
+    --------
+    >>> Quote("put", "AAPL", step=21, price=4.2, strike=150).name
+    'AAPL put 150 at step 21'
     """
 
     kind: str
-    asset: Any
+    asset: Hashable
     step: int
     price: float
     strike: float | None = None
@@ -65,6 +71,9 @@ class Calibration(ShownAsTable):
     """A probability for each path, and each quote's price before and after.
 
     ``weights @ discounted_payoffs`` prices any other European claim under the calibrated law.
+
+    >>> calibrate([[[100], [90]], [[100], [110]]], [Quote("forward", 0, 1, 105)]).error < 1e-9
+    True
     """
 
     weights: Array
@@ -92,12 +101,12 @@ class Calibration(ShownAsTable):
 
 
 def calibrate(
-    paths: Any,
+    paths: Table,
     quotes: Sequence[Quote],
     *,
-    assets: Sequence[Any] | None = None,
+    assets: Labels | None = None,
     rate: float = 0.0,
-    steps_per_year: float = 252,
+    steps_per_year: float | None = None,
 ) -> Calibration:
     r"""The weights :math:`w` that minimise :math:`\sum_n w_n \log(N w_n)` and price every quote.
 
@@ -110,6 +119,8 @@ def calibrate(
         Labels of the last axis of `paths`; column numbers by default.
     rate : float
         Continuously compounded, per year. It discounts the options.
+    steps_per_year : float, optional
+        By default that of the model which drew the paths, or else trading days.
 
     Raises
     ------
@@ -123,9 +134,7 @@ def calibrate(
     array([0.25, 0.75])
     """
     prices, labels = as_paths(paths, assets)
-    per_step = check_number(rate, "rate", -1, 1) / check_number(
-        steps_per_year, "steps_per_year", 0, strict=True
-    )
+    per_step = check_number(rate, "rate", -1, 1) / steps_in_a_year(paths, steps_per_year)
     if not isinstance(quotes, Sequence) or {type(quote) for quote in quotes} != {Quote}:
         raise ValueError(f"quotes is {quotes!r}; pass a list of at least one Quote.")
     check_result_size(len(quotes), len(prices))
@@ -150,7 +159,7 @@ def calibrate(
     return Calibration(weights, pd.DataFrame(table, names))
 
 
-def _payoffs(quote: Quote, paths: Array, assets: list[Any], rate_per_step: float) -> Array:
+def _payoffs(quote: Quote, paths: Array, assets: list[Hashable], rate_per_step: float) -> Array:
     """What each path contributes to the quoted price."""
     if quote.asset not in assets or quote.step >= paths.shape[1]:
         raise ValueError(

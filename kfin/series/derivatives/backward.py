@@ -1,8 +1,7 @@
 """The backward Kolmogorov pricer: kernel conditional expectations, from maturity back to today."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,6 +9,8 @@ import pandas as pd
 from kfin.checks import (
     Array,
     ConvergenceError,
+    Labels,
+    Table,
     as_finite,
     as_matrix,
     check_count,
@@ -18,15 +19,16 @@ from kfin.checks import (
 )
 from kfin.results import ShownAsTable
 from kfin.rkhs.kernels import profile, squared_distances
-from kfin.series.inputs import as_paths, per_asset
+from kfin.rkhs.solve import solve
+from kfin.series.inputs import PerAsset, as_paths, per_asset, steps_in_a_year
 
 _KERNEL = "matern"
 _LENGTH_SCALE = 2.0  # in standard deviations
 _REACH = 4.0  # the bound on the kernel's coordinates, in the same unit
-_RIDGE = 0.1
-_CENTRES_PER_ASSET, _MOST_CENTRES = 24, 96
-_HEDGE_DATES = 12
-_PATHS_PER_COEFFICIENT = 10
+_RIDGE = 0.1  # on the kernel's norm, against sums over thousands of paths: it steadies the tails
+_CENTRES_PER_ASSET, _MOST_CENTRES = 24, 96  # the cost grows as their square
+_HEDGE_DATES = 12  # enough to cancel most of the sampling error
+_PATHS_PER_COEFFICIENT = 10  # in each half, or the regression learns its own noise
 _BLOCK_ROWS = 2048
 _LARGEST_SHARE = 0.01  # of an asset's mean on one path, past which the hedge must prove itself
 
@@ -79,7 +81,7 @@ class _Basis:
         count, split = len(self.centres), self.n_value_terms
         for end in (split, len(gram)):
             penalised[end - count : end, end - count : end] += smoothness
-        return np.asarray(np.linalg.solve(penalised, moments), dtype=float)
+        return solve(penalised, moments, ridge=0)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -93,6 +95,13 @@ class BackwardPrice(ShownAsTable):
         Units of each asset in the hedge of least variance.
     exercised : float
         The share of paths on which the option is exercised before maturity.
+
+    Examples
+    --------
+    >>> moves = np.random.default_rng(0).normal(0, 0.1, (1000, 2, 1))
+    >>> paths = 100 * np.exp(np.pad(moves, [(0, 0), (1, 0), (0, 0)]).cumsum(axis=1))
+    >>> backward_price(paths, lambda x: x[:, 0]).forward(1, [[105.0]]).round(1).to_numpy()
+    array([[105.,   1.]])
     """
 
     price: float
@@ -106,7 +115,7 @@ class BackwardPrice(ShownAsTable):
         """The steps after today at which `forward` is known."""
         return sorted(self._fits)
 
-    def forward(self, step: int, prices: Any) -> pd.DataFrame:
+    def forward(self, step: int, prices: Table) -> pd.DataFrame:
         """The price and deltas of the option, if still held, at `step` and (M, D) asset prices.
 
         Prices beyond those of the paths are refused. Near their edge, estimates are rough.
@@ -136,14 +145,14 @@ class BackwardPrice(ShownAsTable):
 
 
 def backward_price(
-    paths: Any,
-    payoff: Callable[[Array], Any],
+    paths: Table,
+    payoff: Callable[[Array], Table],
     *,
     exercise: Iterable[int] = (),
     rate: float = 0.0,
-    dividend_yield: Any = 0.0,
-    assets: Sequence[Any] | None = None,
-    steps_per_year: float = 252,
+    dividend_yield: PerAsset = 0.0,
+    assets: Labels | None = None,
+    steps_per_year: float | None = None,
 ) -> BackwardPrice:
     r"""Step :math:`V^k(x) = e^{-r \Delta t} E[V^{k+1} \mid X^k = x]` back along simulated paths.
 
@@ -165,6 +174,8 @@ def backward_price(
         Continuously compounded, per year. The yield may be given per asset.
     assets : sequence, optional
         Labels of the last axis of `paths`.
+    steps_per_year : float, optional
+        By default that of the model which drew the paths, or else trading days.
 
     Examples
     --------
@@ -178,7 +189,7 @@ def backward_price(
     """
     simulated, labels = as_paths(paths, assets)
     n_paths, horizon = len(simulated), simulated.shape[1] - 1
-    year = check_number(steps_per_year, "steps_per_year", 0, strict=True)
+    year = steps_in_a_year(paths, steps_per_year)
     rate = check_number(rate, "rate", -1, 1) / year
     carry = rate - per_asset(dividend_yield, labels, "dividend_yield") / year
     early = {check_count(step, "A step of exercise", minimum=0) for step in exercise}
@@ -241,7 +252,7 @@ def _centre_count(paths: Array) -> int:
     return min(_CENTRES_PER_ASSET * n_assets, _MOST_CENTRES, affordable)
 
 
-def _paid(payoff: Callable[[Array], Any], prices: Array) -> Array:
+def _paid(payoff: Callable[[Array], Table], prices: Array) -> Array:
     amounts = as_finite(payoff(prices.copy()), "The result of payoff")
     if amounts.shape not in ((len(prices),), (len(prices), 1)):
         raise ValueError(

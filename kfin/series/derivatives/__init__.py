@@ -1,0 +1,1 @@
+"""Prices of derivatives on simulated paths."""

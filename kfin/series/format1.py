@@ -1,0 +1,15 @@
+"""Models saved in format 1."""
+
+from kfin.series.paths import PathModel
+from kfin.storage import restore
+
+
+def _path_model(old: dict) -> PathModel:
+    """It drew from its `rng`, and had neither kinds nor a limit on its paths."""
+    if "prices_" in old:
+        kinds = ["price" if low > 0 else "rate" for low in old["prices_"].min()]
+        old = old | {"stream_": old["rng"], "kinds_": kinds}
+    return restore(PathModel, **old, kinds=None, limit=None)
+
+
+UPGRADES = {"PathModel": _path_model}

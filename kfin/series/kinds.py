@@ -1,0 +1,87 @@
+"""What each kind of column is taken to do, and the maps that it gets by default."""
+
+from collections.abc import Hashable, Mapping, Sequence
+
+import numpy as np
+import pandas as pd
+from scipy.stats import iqr
+
+from kfin.data.history import Trust, as_history, rows_per_year
+from kfin.series.inputs import trusted_names
+from kfin.series.maps.arma import Arma
+from kfin.series.maps.base import Map
+from kfin.series.maps.chain import ByColumn
+from kfin.series.maps.common import CommonCorrelation
+from kfin.series.maps.returns import Differences, LogReturns, Logs
+from kfin.series.maps.shared_garch import SharedGarch
+
+Chains = Mapping[Hashable, Sequence[Map]]
+
+# "Wander" is the levels' variance over one move's, in rows: T / 6 for a random walk of T rows.
+# Over four years the VIX wanders 8 to 100 rows, and moves by 67% to 106% a year. Fewer than 1 in
+# 3,000 such windows of stocks do as it does.
+_EVIDENCE_YEARS = 1.9
+_RESTLESS = 0.55  # an annual volatility that few prices keep up
+_TETHERED = 1 / 20  # a wander under this share of the rows
+_ADRIFT_YEARS = 3.0  # a wander that no volatility reaches
+
+
+def read_kinds(
+    history: pd.DataFrame, stated: Mapping[Hashable, str], chains: Chains, trust: Trust
+) -> list[str]:
+    """Each column's kind, once the history is screened and seen not to contradict it.
+
+    A column with maps of the user's own and no stated kind is whatever its history shows.
+    """
+    signed, years = (history <= 0).any().to_numpy(), len(history) / rows_per_year(history)
+    logs = np.log(np.where(signed, 1.0, history))
+    moves = np.diff(logs, axis=0)
+    spread, usual = (iqr(x, axis=0, scale="normal") for x in (logs, moves))  # no bad tick decides
+    wander = (spread / np.where(usual > 0, usual, np.inf)) ** 2
+    restless = usual * np.sqrt(len(logs) / years) > _RESTLESS
+    reverts = restless & (wander < _TETHERED * len(logs)) & (years > _EVIDENCE_YEARS)
+    reverts &= (moves**3).sum(axis=0) > 0  # a volatility leaps up and slides down
+    shown = np.select([signed, reverts], ["rate", "volatility"], "price").tolist()
+    own = {name: kind for name, kind in zip(history, shown, strict=True) if name in chains}
+    kinds = dict.fromkeys(history, "price") | own | dict(stated)
+    as_history(history, "prices", kinds=kinds, trust=trust)
+    trusted = trusted_names(trust, history.columns)
+    for d, name in enumerate(kinds):
+        if name in trusted:
+            continue
+        if kinds[name] == "price" and reverts[d]:
+            fault, other = "leaps and returns to its mean", "volatility"
+        elif kinds[name] == "volatility" and wander[d] * years > _ADRIFT_YEARS * len(logs):
+            fault, other = "drifts and does not return to a mean", "price"
+        else:
+            continue
+        raise ValueError(
+            f"The column {name!r} is taken as a {kinds[name]}, but it {fault}, like a {other}. "
+            f"Pass kinds={{{name!r}: {other!r}}}, or trust=[{name!r}] to insist."
+        )
+    return list(kinds.values())
+
+
+def chain_for(history: pd.DataFrame, kinds: list[str], own: Chains) -> list[Map]:
+    """The user's maps where there are some, and our best for the other columns."""
+    is_long = len(history) > SharedGarch.min_rows  # else variances cannot be estimated
+    defaults: dict[str, list[Map]] = {
+        "price": [LogReturns(), SharedGarch()] if is_long else [LogReturns()],
+        "volatility": [Logs(), Arma(2, 1), SharedGarch()] if is_long else [LogReturns()],
+        "rate": [Differences(), SharedGarch()] if is_long else [Differences()],
+    }
+    by_column = [own.get(name, defaults[kind]) for name, kind in zip(history, kinds, strict=True)]
+    common = [CommonCorrelation()]
+    joint = [common if chain is defaults["price"] else () for chain in by_column]
+    if is_long and joint.count(common) > 1:
+        return _side_by_side(by_column) + _side_by_side(joint)
+    return _side_by_side(by_column)
+
+
+def _side_by_side(by_column: Sequence[Sequence[Map]]) -> list[Map]:
+    """One chain for all columns. Those that were given the same list go through it together."""
+    chains = list({id(chain): chain for chain in by_column}.values())
+    if len(chains) == 1:
+        return list(chains[0])
+    groups = [[d for d, given in enumerate(by_column) if given is chain] for chain in chains]
+    return [ByColumn(groups, [list(chain) for chain in chains])]

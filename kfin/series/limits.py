@@ -1,0 +1,59 @@
+"""The soft limit that keeps any chain's paths from exploding."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kfin.checks import Array
+
+_KNEE = 2 / 3  # of the limit, up to which moves are left as they are
+_RECORD_FACTOR = 1.49  # how far a volatility may pass its record: always under 1.5 times
+_STORM_ROWS = 10  # whose moves widen the limit at once, by the most that leaves a year's as it is
+
+
+@dataclass(frozen=True)
+class Limits:
+    """Where each column's paths start to bend, at each step, and how much further they may go.
+
+    The arrays are (2, steps, D), below then above; in logs where `in_logs`.
+    """
+
+    in_logs: NDArray[np.bool_]
+    knees: Array
+    rooms: Array
+
+    @classmethod
+    def of(
+        cls, history: Array, kinds: list[str], in_logs: NDArray[np.bool_], start: Array,
+        steps: int, year: float, limit: float,
+    ) -> Self:  # fmt: skip
+        """`limit` annual volatilities around the drift at a year, and relatively more before."""
+        levels, start = (np.log(x, out=x.copy(), where=in_logs) for x in (history, start))
+        moves, ahead = np.diff(levels, axis=0), np.arange(1, steps + 1)[:, None]
+        spread = np.maximum(moves.std(axis=0), moves[-max(int(year / 2), 2) :].std(axis=0))
+        widths = spread * np.sqrt(year) * np.maximum((ahead / year) ** 0.25, (ahead / year) ** 0.5)
+        widths = limit * np.maximum(widths, np.sqrt(2 * (moves[-_STORM_ROWS:] ** 2).sum(axis=0)))
+        bends = np.maximum(_KNEE * widths, np.abs(moves).max(axis=0))
+        centre = start + ahead * moves.mean(axis=0)
+        knees, rooms = (
+            np.stack([centre - bends, centre + bends]),
+            np.stack([widths] * 2) * (1 - _KNEE),
+        )
+        capped = in_logs & (np.array(kinds) == "volatility")
+        knees[1] = np.minimum(knees[1], np.where(capped, levels.max(axis=0), np.inf))
+        rooms[1] = np.minimum(rooms[1], np.where(capped, np.log(_RECORD_FACTOR), np.inf))
+        return cls(in_logs, np.exp(knees, out=knees, where=in_logs), rooms)
+
+    def bend(self, paths: Array) -> None:
+        """Squash, in place and in order, the values of (n, last steps, D) paths past a knee."""
+        knees, rooms = self.knees[:, -paths.shape[1] :], self.rooms[:, -paths.shape[1] :]
+        for knee, room, is_past in zip(knees, rooms, (np.less, np.greater), strict=True):
+            where = np.unravel_index(np.flatnonzero(is_past(paths, knee)), paths.shape)
+            values, edge, width = paths[where], knee[where[1:]], room[where[1:]]
+            with np.errstate(all="ignore"):
+                geometric = edge * np.exp(width * np.tanh(np.log(values / edge) / width))
+            linear = edge + width * np.tanh((values - edge) / width)
+            is_geometric = self.in_logs[where[2]]
+            paths[where] = np.where(is_geometric, np.where(values < 0, values, geometric), linear)

@@ -1,0 +1,1 @@
+"""Invertible steps from a series towards white noise."""

@@ -1,0 +1,150 @@
+"""Maps that give the assets' first principal component a variance of its own."""
+
+from typing import Annotated
+
+import numpy as np
+import pandas as pd
+
+from kfin.checks import Array
+from kfin.compiled import compiled
+from kfin.rkhs.scaling import Scaling, principal_axes
+from kfin.series.maps.base import CheckedMap, VarianceMap
+from kfin.series.maps.garch import Garch
+from kfin.series.maps.likelihood import USUAL_TAIL, estimate, student_misfit
+from kfin.storage import storable
+
+# From 20 US stocks before 2010, where estimating the persistence too made forecasts worse.
+_PERSISTENCE = 0.985
+_USUAL_REACTION, _DOUBT = 0.05, 0.03
+
+
+def _first_component(series: Array) -> tuple[Array, Array]:
+    """Weights that give it unit variance, and each column's loading on it."""
+    scaling = Scaling.of(series)
+    variances, axes = principal_axes(scaling.standardise(series))
+    axis = axes[:, 0] * (1 if axes[:, 0].sum() >= 0 else -1) / np.sqrt(variances[0])
+    return axis / scaling.scale, axis * scaling.scale * variances[0]
+
+
+@compiled(fastmath={"reassoc", "contract"})
+def _recurse(
+    values: Array, inverse: bool, weights: Array, loadings: Array, shares: Array, reaction: float,
+    start: Array,
+) -> tuple[Array, Array, Array]:  # fmt: skip
+    """The state is the component's variance h; `shares` are its part in each asset's variance."""
+    n_paths, steps, n_assets = values.shape
+    out, variances = np.empty_like(values), np.empty((steps, n_assets))
+    h = start[0]
+    for path in range(n_paths):
+        h = start[0]
+        for step in range(steps):
+            given, image, factor = values[path, step], out[path, step], 0.0
+            for d in range(n_assets):
+                variances[step, d] = 1 + shares[d] * (h - 1)
+                image[d] = given[d] if inverse else given[d] * np.sqrt(variances[step, d])
+                factor += weights[d] * image[d]
+            change = factor * (np.sqrt(h) - 1 if inverse else 1 / np.sqrt(h) - 1)
+            for d in range(n_assets):
+                image[d] += change * loadings[d]
+                if inverse:
+                    image[d] /= np.sqrt(variances[step, d])
+            fall = min(factor + change if inverse else factor, 0.0)
+            h = 1 - _PERSISTENCE + reaction * fall**2 + (_PERSISTENCE - reaction / 2) * h
+            h = min(h, 1e4)  # by then every correlation is 1
+    return out, variances, np.full(1, h)
+
+
+@storable()
+class CommonCorrelation(VarianceMap):
+    r"""Correlations that rise when the market falls, for (T, D) returns of steady variance.
+
+    The first principal component :math:`f`, with loadings :math:`b`, gets a variance :math:`h`
+    that follows its falls. Each asset is then scaled back to its own variance:
+
+    .. math::
+
+        Z_d = \frac{\varepsilon_d + (\sqrt h - 1)\, f\, b_d}{\sqrt{1 + (h - 1)\, b_d^2}}, \qquad
+        h^{k+1} = 0.015 + h^k \big(0.985 + \gamma\, (\min(f^k, 0)^2 - 1/2)\big)
+
+    So nothing feeds back into the map before it. `volatility` gives the denominator.
+
+    Examples
+    --------
+    >>> noise = np.random.default_rng(0).standard_normal((500, 3)) @ (np.eye(3) + 0.5)
+    >>> common = CommonCorrelation().fit(noise)
+    >>> np.allclose(common.inverse(common.forward(noise), past=noise[:0]), noise)
+    True
+    """
+
+    is_joint = True
+
+    weights_: Annotated[Array, "D"]
+    loadings_: Annotated[Array, "D"]
+    shares_: Annotated[Array, "D"]
+    reaction_: float
+
+    def _parameters(self) -> dict[str, Array | float]:
+        return {"common share": self.shares_, "gamma": self.reaction_}
+
+    def _fit(self, series: pd.DataFrame) -> None:
+        values = np.array(series, order="C")
+        self.weights_, self.loadings_ = _first_component(values)
+        component, parts = values @ self.weights_[:, None], self.weights_ * self.loadings_
+        self.shares_ = np.minimum(self.loadings_**2 / values.var(axis=0), 1)
+
+        def misfit(reaction: float) -> float:
+            self.reaction_ = reaction
+            spreads = self._run(values[None], False, self._start())[1]
+            h = 1 + (spreads - 1).sum(axis=1) / self.shares_.sum()
+            variance = (h * (spreads**-0.5 @ parts) ** 2)[:, None]  # of the component
+            surprise = ((reaction - _USUAL_REACTION) / _DOUBT) ** 2 / 2 / len(values)
+            return student_misfit(component / np.sqrt(variance), variance, USUAL_TAIL)[0] + surprise
+
+        fit = estimate(lambda x: list(map(misfit, x[:, 0])), [[0.05]], [(0, 0.2)], "Correlation")
+        self.reaction_ = float(fit[0])
+
+    def _start(self) -> Array:
+        return np.ones(1)
+
+    def _run(self, values: Array, inverse: bool, start: Array) -> tuple[Array, Array, Array]:
+        return _recurse(
+            values, inverse, self.weights_, self.loadings_, self.shares_, self.reaction_, start
+        )
+
+
+@storable()
+class CommonVolatility(CheckedMap):
+    r""":math:`\varepsilon^k = Z^k + (G(f)^k - f^k)\, b`: GARCH on the first principal component.
+
+    :math:`f` is that component of the (T, D) series :math:`Z`, :math:`b` holds its loadings and
+    :math:`G` is the GARCH(1, 1) map. After another variance map the two feed each other, so for
+    horizons beyond days use `CommonCorrelation`.
+
+    Examples
+    --------
+    >>> returns = 0.01 * np.random.default_rng(0).standard_t(5, (500, 3))
+    >>> CommonVolatility().fit(returns).forward(returns).shape
+    (500, 3)
+    """
+
+    min_rows, is_joint = Garch.min_rows, True
+
+    weights_: Annotated[Array, "D"]
+    loadings_: Annotated[Array, "D"]
+    garch_: Garch
+
+    def _parameters(self) -> dict[str, Array | float]:
+        return {"loading": self.loadings_, **self.garch_.summary().iloc[0]}
+
+    def _fit(self, series: pd.DataFrame) -> None:
+        self.weights_, self.loadings_ = _first_component(series.to_numpy())
+        self.garch_ = Garch(1, 1).fit((series @ self.weights_).to_frame("common component"))
+
+    def _forward(self, series: Array) -> Array:
+        common = series @ self.weights_[:, None]
+        return series + (self.garch_.forward(common) - common) * self.loadings_
+
+    def _inverse(self, noise: Array, past: Array) -> Array:
+        calm = noise @ self.weights_[:, None]
+        common = self.garch_.inverse(calm, past @ self.weights_[:, None])
+        return noise + (common - calm) * self.loadings_

@@ -1,0 +1,1 @@
+"""A portfolio's risk on paths, and the test of that risk on later dates."""

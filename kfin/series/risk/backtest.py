@@ -1,0 +1,293 @@
+"""A rolling out-of-sample backtest of value at risk and expected shortfall."""
+
+import copy
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cache
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
+
+from kfin.checks import Array, Seed, Table, check_count, check_number
+from kfin.data.history import Trust
+from kfin.finance.tail import expected_shortfall, value_at_risk
+from kfin.parallel import map_jobs, one_blas_thread
+from kfin.results import ShownAsTable, draw
+from kfin.series.inputs import PerAsset, as_series, as_weights, check_seed
+from kfin.series.maps.garch import Garch
+from kfin.series.maps.returns import LogReturns
+from kfin.series.noise import BootstrapNoise, noise_source
+from kfin.series.paths import PathModel
+from kfin.series.risk import coverage
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+FILTERED, OWN_GJR = "filtered historical", "portfolio GJR"
+BASELINES = ("Gaussian GARCH", "Student t GARCH", FILTERED, OWN_GJR, "historical")
+_BASEL_DAYS = 250
+_POOL = 2**15  # kernel draws made once for each fit, among which each day's scenarios choose
+_DAYS_AT_ONCE = 64  # whose scenarios are in memory together
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class VarBacktest(ShownAsTable):
+    """Forecasts by method, as positive fractions of wealth, and what happened.
+
+    Attributes
+    ----------
+    returns : Series
+        The portfolio's return over each horizon, dated at its end.
+    var, shortfall : DataFrame
+        Dates by methods: value at risk at `var_level`, expected shortfall at `shortfall_level`.
+    shortfall_var : DataFrame
+        Value at risk at `shortfall_level`, where the shortfall's tail begins.
+
+    Examples
+    --------
+    >>> prices = np.exp(0.01 * np.random.default_rng(0).standard_t(5, 321).cumsum())
+    >>> backtest_var(prices, window=300, rng=0).breaches.shape
+    (20, 6)
+    """
+
+    returns: pd.Series
+    var: pd.DataFrame
+    shortfall: pd.DataFrame
+    shortfall_var: pd.DataFrame
+    var_level: float
+    shortfall_level: float
+
+    @property
+    def breaches(self) -> pd.DataFrame:
+        """Dates by methods: whether the loss exceeded the value at risk."""
+        return self.var.lt(-self.returns, axis=0)
+
+    def summary(self) -> pd.DataFrame:
+        """Scores by method. A p-value under 0.05 rejects it.
+
+        Kupiec tests the rate of breaches, Christoffersen their clustering, and "joint" both. The
+        Basel zone is that of the last 250 forecasts. Each t is Diebold and Mariano's, of the
+        quantile loss against a baseline's: above 2 is worse, under -2 better. "loss / ES" is the
+        mean loss in the tail over the forecast one, and "ES p" tests that it is not understated.
+        """
+        returns, rate, rows = self.returns.to_numpy(), 1 - self.var_level, {}
+        losses = {
+            m: coverage.quantile_loss(returns, v.to_numpy(), rate) for m, v in self.var.items()
+        }
+        for method, loss in losses.items():
+            breached = self.breaches[method].to_numpy()
+            start, mean = self.shortfall_var[method], self.shortfall[method]
+            rows[method] = {
+                "breaches": int(breached.sum()),
+                "breach rate (%)": 100 * breached.mean(),
+                **coverage.coverage_tests(breached, rate),
+                "Basel zone": coverage.basel_zone(breached[-_BASEL_DAYS:], rate),
+                "quantile loss (bp)": 1e4 * loss.mean(),
+                "t vs filtered": coverage.diebold_mariano(loss - losses[FILTERED]),
+                "t vs portfolio GJR": coverage.diebold_mariano(loss - losses[OWN_GJR]),
+                "loss / ES": -self.returns[-returns > start].mean() / mean[-returns > start].mean(),
+                "ES p": coverage.shortfall_test(returns, start, mean, 1 - self.shortfall_level),
+            }
+        return pd.DataFrame.from_dict(rows, orient="index")
+
+    def plot(self) -> "Axes":
+        """Returns against the first model's forecast, and each method's count of breaches."""
+        return draw("garch_generation.breaches", self)
+
+
+def backtest_var(
+    prices: Table,
+    weights: PerAsset | None = None,
+    *,
+    model: PathModel | Mapping[str, PathModel] | None = None,
+    horizon: int = 1,
+    n_scenarios: int = 4000,
+    garch: Garch | None = None,
+    per_asset: bool = True,
+    window: int = 1000,
+    refit: int = 250,
+    var_level: float = 0.99,
+    shortfall_level: float = 0.975,
+    trust: Trust = False,
+    rng: Seed = None,
+    n_jobs: int | None = 1,
+) -> VarBacktest:
+    """Forecast a portfolio's risk from earlier rows alone, by path models and by five baselines.
+
+    A copy of each model is fitted every `refit` rows, and in between runs as it would on a desk:
+    `PathModel.update`, then `PathModel.scenarios`. Three baselines filter each asset with GARCH
+    and draw Gaussian, Student t or the historical noise. "portfolio GJR" is filtered historical
+    simulation of the portfolio's own returns, and "historical" has no filter.
+
+    Parameters
+    ----------
+    prices : (T, D) DataFrame or array
+    weights : (D,) array, Series or dict, optional
+        Fractions of wealth, restored at each forecast; equal among the prices by default.
+    model : PathModel, or dict of them by name, optional
+        ``PathModel()`` by default. One model is named after its noise: "kernel".
+    horizon : int
+        Rows from one forecast to the next, so that periods do not overlap.
+    n_scenarios : int
+        Behind each forecast.
+    garch : Garch, optional
+        The baselines' filter, GARCH(1, 1) by default; and the model's, if there is no `model`.
+    per_asset : bool
+        If false, every method sees the portfolio's value as its one asset.
+    window, refit : int
+        Returns behind each fit, and rows between fits. Each fit is one job for `n_jobs`.
+    trust : bool or list
+        The assets whose history is not to be screened.
+
+    Examples
+    --------
+    >>> returns = 0.01 * np.random.default_rng(0).standard_t(5, (321, 2))
+    >>> result = backtest_var(np.exp(returns.cumsum(axis=0)), window=300, rng=0)
+    >>> result.var["kernel"].shape
+    (20,)
+    """
+    window, refit = check_count(window, "window", Garch.min_rows), check_count(refit, "refit")
+    horizon = check_count(horizon, "horizon")
+    check_number(horizon, "horizon", 1, window // 2)
+    seen = 1 - 1 / (window - horizon + 1)
+    levels = (
+        check_number(var_level, "var_level", 0.5, seen),
+        check_number(shortfall_level, "shortfall_level", 0.5, seen),
+    )
+    check_count(n_scenarios, "n_scenarios", round(1 / (1 - max(levels))))
+    if not isinstance(garch, Garch | None):
+        raise ValueError(f"garch is {garch!r}; pass a map such as Garch(1, 1).")
+    models = _named(PathModel(garch and [LogReturns(), garch]) if model is None else model)
+    history = as_series(prices, "prices", window + horizon + 1)
+    kinds = np.array([tested.read_kinds(history, trust) for tested in models.values()][0])
+    if weights is None:
+        weights = (kinds == "price") / max(np.sum(kinds == "price"), 1)
+    fractions = as_weights(weights, list(history))
+    if signed := history.columns[(fractions != 0) & (history <= 0).any()].tolist():
+        raise ValueError(f"weights hold {signed[:10]}, which reach 0 and so have no returns.")
+    if not per_asset:
+        growth = 1 + history.loc[:, fractions != 0].pct_change() @ fractions[fractions != 0]
+        history, fractions = growth.fillna(1).cumprod().to_frame("portfolio"), np.ones(1)
+
+    days = np.arange(window, len(history) - horizon, horizon)
+    spans = np.split(days, range(per_fit := -(-refit // horizon), len(days), per_fit))
+    seeds = np.random.default_rng(check_seed(rng)).integers(2**63, size=len(spans))
+    jobs = [
+        (history.iloc[span[0] - window : span[-1] + 1], span - span[0] + window, seed)
+        for span, seed in zip(spans, seeds, strict=True)
+    ]
+    desk = _Desk(models, garch or Garch(), fractions, horizon, n_scenarios, levels)
+    figures = np.concatenate(map_jobs(desk.forecast, jobs, n_jobs, "backtest"), axis=1)
+    held, dates = history.to_numpy()[:, fractions != 0], history.index[days + horizon]
+    realised = pd.Series((held[days + horizon] / held[days] - 1) @ fractions[fractions != 0], dates)
+    var, shortfall, start = (pd.DataFrame(x, dates, [*models, *BASELINES]) for x in figures)
+    return VarBacktest(realised, var, shortfall, start, *levels)
+
+
+def _named(model: PathModel | Mapping[str, PathModel]) -> dict[str, PathModel]:
+    if isinstance(model, PathModel):
+        return {model.noise if isinstance(model.noise, str) else "model": model}
+    are_models = isinstance(model, Mapping) and all(
+        isinstance(m, PathModel) for m in model.values()
+    )
+    if not (are_models and model) or set(model) & set(BASELINES):
+        raise ValueError(
+            f"model is {model!r}; pass a PathModel, or a dict of them not named {BASELINES}."
+        )
+    return dict(model)
+
+
+Outcomes = Callable[[NDArray[np.intp]], Array]  # from days to (days, scenarios) returns
+
+
+@dataclass(frozen=True)
+class _Desk:
+    """The settings of a backtest, and the forecasts that follow from one fit."""
+
+    models: dict[str, PathModel]
+    garch: Garch
+    weights: Array
+    horizon: int
+    n_scenarios: int
+    levels: tuple[float, float]
+
+    def forecast(self, job: tuple[pd.DataFrame, NDArray[np.intp], int]) -> Array:
+        """(3, days, methods) figures at these closes, from a fit at the first."""
+        history, days, seed = job
+        streams = np.random.default_rng(seed).spawn(2)
+        with one_blas_thread:
+            methods = [
+                self._by_model(model, history, days[0], copy.deepcopy(streams[0]))
+                for model in self.models.values()
+            ]
+            methods += self._baselines(history.loc[:, self.weights != 0], days[0], streams[1])
+            blocks = np.split(days, range(_DAYS_AT_ONCE, len(days), _DAYS_AT_ONCE))
+            return np.hstack([np.stack([self._risk(m(b)) for m in methods], -1) for b in blocks])
+
+    def _risk(self, outcomes: Array) -> Array:
+        var, start = (value_at_risk(outcomes.T, level) for level in self.levels)
+        return np.array([var, expected_shortfall(outcomes.T, self.levels[1]), start])
+
+    def _by_model(
+        self, template: PathModel, history: pd.DataFrame, first: int, rng: np.random.Generator
+    ) -> Outcomes:
+        model, closes = copy.deepcopy(template), history.to_numpy()
+        model.rng = rng
+        model.fit(history.iloc[: first + 1], trust=True)
+        if model.noise == "kernel":
+            model.generator_ = BootstrapNoise().fit(np.asarray(model.generator_.sample(_POOL, rng)))
+
+        def outcomes(day: int) -> Array:
+            if day > first:
+                model.update(history.iloc[day + 1 - self.horizon : day + 1], trust=True)
+            units = self.weights / np.where(self.weights != 0, closes[day], 1)
+            return model.scenarios(self.n_scenarios, self.horizon).to_numpy() @ units - total
+
+        total = self.weights.sum()
+        return lambda days: np.array([outcomes(day) for day in days])
+
+    def _baselines(
+        self, held: pd.DataFrame, first: int, rng: np.random.Generator
+    ) -> list[Outcomes]:
+        closes, weights, garch = held.to_numpy(), self.weights[self.weights != 0], self.garch
+        returns = pd.DataFrame(closes[1:] / closes[:-1] - 1, columns=held.columns)
+        own, horizon = (returns @ weights).to_frame("portfolio"), self.horizon
+
+        @cache
+        def fitted(likelihood: str) -> Garch:
+            """On one series each law is estimated by its own likelihood, as in the textbooks."""
+            if len(weights) > 1 and likelihood != garch.likelihood:
+                return fitted(garch.likelihood)
+            new = Garch(garch.p, garch.q, asymmetric=garch.asymmetric, likelihood=likelihood)
+            return new.fit(returns[:first])
+
+        def filtered(step: Garch, source: str, series: Array, weights: Array) -> Outcomes:
+            noise, sigma = (
+                step.forward(series[:first]),
+                step.volatility(np.vstack([series, series[-1]])),
+            )
+            if source != "bootstrap" or horizon > 1:
+                count = max(self.n_scenarios * horizon, _POOL // 2 // horizon * horizon)
+                noise = noise_source(source, rng).fit(noise).sample(count, rng)
+            if horizon == 1:
+                return lambda days: (sigma[days] * weights) @ noise.T + step.mean_ @ weights
+            draws = noise.reshape(-1, horizon, len(weights))
+
+            def compounded(day: int) -> Array:
+                growth = np.maximum(1 + step.inverse(draws, series[:day]), 0)
+                return (growth.prod(axis=1) - 1) @ weights
+
+            return lambda days: np.array([compounded(day) for day in days])
+
+        values, periods = returns.to_numpy(), (closes[horizon:] / closes[:-horizon] - 1) @ weights
+        gjr = Garch(asymmetric=True).fit(own[:first])
+        return [
+            filtered(fitted("gaussian"), "gaussian", values, weights),
+            filtered(fitted("student"), "student", values, weights),
+            filtered(fitted(garch.likelihood), "bootstrap", values, weights),
+            filtered(gjr, "bootstrap", own.to_numpy(), np.ones(1)),
+            lambda days: sliding_window_view(periods, first - horizon + 1)[days - first],
+        ]

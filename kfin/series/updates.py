@@ -1,0 +1,69 @@
+"""Join new closes to a model's history."""
+
+from collections.abc import Hashable, Mapping
+
+import numpy as np
+import pandas as pd
+
+from kfin.checks import Table, as_finite, match_columns
+from kfin.data.history import Trust, as_dates, as_history
+from kfin.data.screen import NEIGHBOURS, faults
+from kfin.series.inputs import trusted_names
+
+_LONGEST_STEP = 3  # times the history's longest: more means that closes were skipped
+
+
+def extended(
+    history: pd.DataFrame, new_rows: Table, kinds: Mapping[Hashable, str], trust: Trust
+) -> pd.DataFrame:
+    """The history and then the new rows, which are screened beside the last old ones."""
+    if isinstance(new_rows, pd.Series):
+        is_row = history.shape[1] > 1 or new_rows.index.equals(history.columns)
+        labels = new_rows.name if is_row else None
+        new_rows = new_rows.to_frame().T if is_row else new_rows.to_frame(history.columns[0])
+        new_rows = new_rows if labels is not None or not is_row else new_rows.reset_index(drop=True)
+    values = as_finite(match_columns(new_rows, history.columns, "new_rows"), "new_rows")
+    values = values.reshape(-1, 1) if history.shape[1] == 1 and values.ndim < 2 else values
+    if values.ndim not in (1, 2) or values.shape[-1] != history.shape[1]:
+        raise ValueError(f"new_rows has shape {values.shape}; pass (k, {history.shape[1]}).")
+    if not len(values := np.atleast_2d(values)):
+        return history
+    dates, given = as_dates(history), as_dates(new_rows) if hasattr(new_rows, "index") else None
+    if dates is None:
+        index = pd.RangeIndex(len(history) + len(values))
+    else:
+        if given is None or not isinstance(new_rows, pd.DataFrame):
+            given = _next_dates(dates, len(values))
+        values, given = values[given.argsort()], given.sort_values()
+        index = _joined_dates(dates, given, trust is True)
+    joined = pd.DataFrame(np.vstack([history.to_numpy(), values]), index, history.columns)
+
+    recent, vouched = joined.iloc[-len(values) - 2 * NEIGHBOURS :], trusted_names(trust, history)
+    if trust is not True:  # a jump that was accepted before is not refused now
+        old, every = recent.to_numpy()[: -len(values)], np.ones(len(kinds), bool)
+        known = faults(old, np.array(list(kinds.values())), every)
+        vouched += [history.columns[fault.column] for fault in known]
+    as_history(recent, "new_rows", kinds=kinds, trust=vouched)
+    return joined
+
+
+def _next_dates(dates: pd.DatetimeIndex, count: int) -> pd.DatetimeIndex:
+    """For rows that come with none: the history's usual step, in weekdays if it keeps to them."""
+    step = dates.diff().median()
+    on_weekdays = step == pd.Timedelta(days=1) and dates.day_of_week.max() < 5
+    return pd.date_range(dates[-1], periods=count + 1, freq="B" if on_weekdays else step)[1:]
+
+
+def _joined_dates(dates: pd.DatetimeIndex, new: pd.DatetimeIndex, trust: bool) -> pd.DatetimeIndex:
+    if (dates.tz is None) != (new.tz is None):
+        raise ValueError(f"new_rows has the time zone {new.tz}; pass the history's, {dates.tz}.")
+    index = dates.append(new if new.tz is None else new.tz_convert(dates.tz)).rename(dates.name)
+    old, steps = np.split(np.diff(index.asi8), [len(dates) - 1])
+    if steps[0] <= 0:
+        raise ValueError(f"new_rows starts at {new[0]}; pass only the rows after {dates[-1]}.")
+    if steps.max() > _LONGEST_STEP * old.max() and not trust:
+        raise ValueError(
+            f"new_rows skips the closes before {new[steps.argmax()]}, whose moves would count as "
+            f"one. Pass every row after {dates[-1]}, or trust=True if the market was shut."
+        )
+    return index
