@@ -13,7 +13,7 @@ from .pricers import MonteCarloBasketCall as MonteCarloBasketCall
 from .pricers import example_pricers as example_pricers
 from .reverse import ReverseStress as ReverseStress
 from .reverse import reverse_stress as reverse_stress
-from .stress_result import StressResult as StressResult
+from .reverse import StressResult as StressResult
 from .surrogate import Surrogate as Surrogate
 from .taylor import taylor_prices as taylor_prices
 from .trade import Trade as Trade

@@ -5,11 +5,21 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from kfin.checks import Array
-from kfin.pricing.level_sets import LevelSets, Searches
-from kfin.pricing.scenario_space import length
+from kfin.pricing.reverse.level_sets import NEARER, LevelSets, Searches
+from kfin.pricing.reverse.space import TINY, length
 
 _ANCHORS = 6  # targets that get a full search; the others continue from their neighbours
-_ROUGH, _FINE, _FINEST = 2e-2, 5e-3, 5e-4  # angles; a distance is off by about half the square
+_BATCH = 64  # targets searched at once
+_ROUGH, FINE, _FINEST = 2e-2, 5e-3, 5e-4  # angles; a distance is off by about half the square
+_FEW_STEPS, _MANY_STEPS, _ALL_STEPS = 30, 100, 300  # to rank guesses, to list ways, to finish
+_PROMISING = 4  # known points that join the starts
+_CONTENDERS, _CONTENDING = 3, 1.1  # guesses that the pricer finishes, within this ratio of the best
+_MISLED = 0.1  # of its length: a guess that the pricer moves further was wrong
+_SAME_WAY = 0.97  # the cosine between two answers between which a third is interpolated
+_SAME_MISS = 1e-2  # of the spread
+_BOTTOMLESS = 1e5  # spreads below the centre's value, where no book goes
+PROBES = 12  # known points that are drawn in, to look for a jump that slopes do not show
+_RESTARTS = 10  # of a descent that stalls on a kink
 
 
 @dataclass(frozen=True)
@@ -17,8 +27,7 @@ class StressSearch:
     """Multi-start search on `rough`, finished on `exact`.
 
     `starts` are (S, R) points in all directions. `known` points were priced at `known_values`, and
-    the first of them is the most plausible one allowed. A `partial` surrogate sees only some
-    directions, so the most promising known points are always tried too.
+    the first of them is the most plausible one allowed.
     """
 
     rough: LevelSets
@@ -26,12 +35,11 @@ class StressSearch:
     starts: Array
     known: Array
     known_values: Array
-    partial: bool
 
     def _progress(self, target: Array) -> Array:
         """How far each known value has gone from the centre's towards `target`: 1 is there."""
         wanted = target - self.known_values[0]
-        return (self.known_values - self.known_values[0]) @ wanted / (wanted @ wanted + 1e-100)
+        return (self.known_values - self.known_values[0]) @ wanted / (wanted @ wanted + TINY)
 
     def _promising(self, target: Array, count: int) -> Array:
         """The centre, and the known points that pass `target` soonest or else come nearest."""
@@ -53,32 +61,32 @@ class StressSearch:
 
     def ways(self, targets: Array, every: bool = False) -> list[Searches]:
         """For each target, the closest points on its level set: `every` one, or the contenders."""
-        count = len(self.starts) if every and self.partial else 4
-        starts = [np.vstack([self._promising(target, count), self.starts]) for target in targets]
-        guesses = self._descend(self.rough, starts, targets, _ROUGH, 100 if every else 30)
+        starts = [np.vstack([self._promising(goal, _PROMISING), self.starts]) for goal in targets]
+        steps = _MANY_STEPS if every else _FEW_STEPS
+        guesses = self._descend(self.rough, starts, targets, _ROUGH, steps)
         contenders = [guess.points for guess in guesses]
         if not every:
-            contenders = [p[length(p) <= 1.1 * length(p[0]) + 1e-9][:3] for p in contenders]
-        angle = _FINEST if every else _FINE
-        found = self._descend(self.exact, contenders, targets, angle, 300)
+            contenders = [
+                p[length(p) <= _CONTENDING * length(p[0])][:_CONTENDERS] for p in contenders
+            ]
+        angle = _FINEST if every else FINE
+        found = self._descend(self.exact, contenders, targets, angle, _ALL_STEPS)
 
         def misled(row: int) -> bool:
             guess, best = guesses[row].points[0], found[row][:1]
-            moved = length(best.points[0] - guess) > 0.1 * length(guess) + 1e-3
-            nearer = length(self.known) < 0.99 * length(best.points[0])
-            passed = (self._progress(targets[row])[nearer] >= 1).any()
-            return bool(self.partial or moved or passed or not self.exact.reached(best)[0])
+            moved = length(best.points[0] - guess) > _MISLED * length(guess) + (1 - NEARER)
+            return bool(moved or not self.exact.reached(best)[0])
 
         # Where the surrogate was wrong about one way, it may have hidden another.
         if rows := [row for row in range(len(targets)) if misled(row)]:
-            again = [starts[row] if every else starts[row][:5] for row in rows]
-            more = self._descend(self.exact, again, targets[rows], angle, 300)
+            again = [starts[row] if every else starts[row][: 1 + _PROMISING] for row in rows]
+            more = self._descend(self.exact, again, targets[rows], angle, _ALL_STEPS)
             for row, searches in zip(rows, more, strict=True):
                 found[row] = self.exact.ranked(Searches.join([found[row], searches]))
         return found
 
     def _best(self, targets: Array) -> Searches:
-        batches = np.array_split(targets, 1 + len(targets) // 64)
+        batches = np.array_split(targets, 1 + len(targets) // _BATCH)
         return Searches.join([ways[:1] for batch in batches for ways in self.ways(batch)])
 
     def closest(self, targets: Array) -> Searches:
@@ -103,7 +111,7 @@ class StressSearch:
             misses = levels[inner] - best.values[inner, 0]
             beyond = ~self.exact.reached(best[below]) & ~self.exact.reached(best[above])
             beyond &= misses * (levels[middle] - levels[inner]) > 0
-            beyond &= np.abs(best.values[below] - best.values[above])[:, 0] < 1e-2
+            beyond &= np.abs(best.values[below] - best.values[above])[:, 0] < _SAME_MISS
             if not beyond.all():
                 below, above, rest = below[~beyond], above[~beyond], middle[~beyond]
                 best[rest] = self._between(best[below], best[above], targets[rest])
@@ -114,7 +122,7 @@ class StressSearch:
         """Solve scalar targets from the answers on either side: from both, if those differ."""
         sets, count = self.exact, len(targets)
         sizes = length(below.points) * length(above.points)
-        alike = np.einsum("br,br->b", below.points, above.points) > 0.97 * sizes
+        alike = np.einsum("br,br->b", below.points, above.points) > _SAME_WAY * sizes
         alike &= sets.reached(below) & sets.reached(above)
         share = alike[:, None] * (targets - below.targets) / (above.targets - below.targets)
         points = below.points + share * (above.points - below.points)
@@ -134,23 +142,51 @@ class StressSearch:
 
     def lowest(self, radius: float) -> Searches:
         """The point of least value within `radius`, as a search that has reached that value."""
-        floor = self.known_values[:1] - 1e5  # out of reach, so the nearest miss is the lowest point
-        rough = replace(self.rough, radius=min(radius, self.rough.radius), tolerance=1e-3)
+        floor = self.known_values[:1] - _BOTTOMLESS  # so the nearest miss is the lowest point
+        rough = replace(self.rough, radius=min(radius, self.rough.radius), tolerance=1 - NEARER)
         exact = replace(self.exact, radius=radius)
 
         def descend(sets: LevelSets, points: Array) -> Searches:
             return sets.ranked(sets.land(sets.begin(points, floor.repeat(len(points), axis=0))))
 
-        known = self._promising(floor[0], 3)
+        known = self._promising(floor[0], _CONTENDERS)
         guesses = descend(rough, np.vstack([known, self.starts]))
-        best = descend(exact, np.vstack([guesses.points[:3], known]))[:1]
-        for _ in range(10):
+        best = descend(exact, np.vstack([guesses.points[:_CONTENDERS], known]))[:1]
+        if leads := self._leads(exact, best.values[0, 0]):
+            best = descend(exact, leads[0][None])
+        for _ in range(_RESTARTS):
             # A descent stalls on a kink. If its value can be had nearer, there is room to go on.
-            nearer = exact.slide(replace(best, targets=best.values)[[0]], _FINE).points
-            if length(nearer[0]) >= 0.999 * length(best.points[0]):
+            nearer = exact.slide(replace(best, targets=best.values)[[0]], FINE).points
+            if length(nearer[0]) >= NEARER * length(best.points[0]):
                 break
-            again = descend(exact, nearer * radius / (length(nearer[0]) + 1e-100))
+            again = descend(exact, nearer * radius / (length(nearer[0]) + TINY))
             if again.values[0, 0] >= best.values[0, 0]:
                 break
             best = again
         return replace(best, targets=best.values)
+
+    def _leads(self, sets: LevelSets, value: float) -> list[Array]:
+        """The lowest point priced within the radius, if it is below `value`: slopes miss a jump.
+
+        The known points that fall fastest are first drawn in to the radius and priced.
+        """
+        falls = (self.known_values - self.known_values[0])[:, 0] / (length(self.known) + TINY)
+        sets.values(sets.space.project(self.known[np.argsort(falls)[:PROBES]], sets.radius))
+        points, values = sets.seen()
+        values = np.where(length(points) <= sets.radius * (1 + 1e-12), values[:, 0], np.nan)
+        lowest = np.nanargmin(values)
+        return [points[lowest]] if values[lowest] < value - _SAME_MISS else []
+
+    def confirm(self, guesses: Searches) -> Searches:
+        """Answers from a surrogate that can be trusted, landed with the real pricer's values.
+
+        Its slopes are paid for only where that fails, or moves the answer far.
+        """
+        found = self.exact.try_landing(guesses.points, guesses)
+        misled = length(found.points - guesses.points) > _MISLED * length(guesses.points)
+        for row in np.flatnonzero(
+            self.rough.reached(guesses) & (misled | ~self.exact.reached(found))
+        ):
+            starts, target = [found.points[[row]]], found.targets[[row]]
+            found[[row]] = self._descend(self.exact, starts, target, _ROUGH, _FEW_STEPS)[0][:1]
+        return found

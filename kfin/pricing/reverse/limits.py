@@ -1,0 +1,119 @@
+"""What each risk factor may do: move in logs or in levels, within bounds, or among a few values."""
+
+import re
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass
+from typing import TypeAlias, TypeVar
+
+import numpy as np
+
+from kfin.checks import Array, check_choice, check_number
+from kfin.data.screen import KINDS
+
+Interval: TypeAlias = tuple[float | None, float | None]
+Setting = TypeVar("Setting")
+
+_RATE_NAME = re.compile(r"(^|[\W_])(rates?|yields?|spreads?|\d+ ?(y|yr|m|mo))($|[\W_])", re.I)
+_LARGEST_RATE = 20  # in percent; a column above it is not taken for a rate by its shape
+_ZERO_IN_SIGHT = 10  # standard deviations; further off, logs and levels have the same shape
+_DECISIVE = 2  # a log-likelihood ratio
+_FLOOR, _CEILING = 1e-3, 1e3  # a price's limits: of its deviation, and of its largest value
+_FEW_VALUES, _REPEATS = 12, 5  # a code or a flag has this many values at most, each seen this often
+
+
+@dataclass(frozen=True)
+class Limits:
+    """By column: whether it moves in logs, its (D,) bounds, and its values if it has but a few."""
+
+    logs: np.ndarray
+    low: Array
+    high: Array
+    choices: dict[int, Array]
+
+
+def _by_position(
+    settings: Mapping[Hashable, Setting] | None, name: str, labels: list[Hashable]
+) -> dict[int, Setting]:
+    if settings is not None and not hasattr(settings, "items"):
+        raise ValueError(f"{name} is {settings!r}; pass a dict with one entry per column.")
+    entries = {} if settings is None else dict(settings.items())
+    if unknown := [key for key in entries if key not in labels]:
+        raise ValueError(f"{name} names {unknown}; choose among the columns {labels[:20]}.")
+    return {labels.index(key): value for key, value in entries.items()}
+
+
+def _interval(pair: Interval, name: str) -> tuple[float, float]:
+    if np.shape(pair) != (2,):  # type: ignore[arg-type]
+        raise ValueError(f"{name} is {pair!r}; pass (low, high), with None for no limit.")
+    low, high = (
+        default if value is None or value == default else check_number(value, name)
+        for value, default in zip(pair, (-np.inf, np.inf), strict=True)
+    )
+    if low > high:
+        raise ValueError(f"{name} is {pair!r}; pass the lower bound first.")
+    return low, high
+
+
+def _is_price(column: Array, label: Hashable) -> bool:
+    """A positive column is, unless it is named as a rate or is small and normal in levels."""
+    if column.min() <= 0 or _RATE_NAME.search(str(label)):
+        return False
+    if column.mean() > min(_LARGEST_RATE, _ZERO_IN_SIGHT * column.std()):
+        return True
+    logs = np.log(column)
+    return bool(len(column) * (np.log(logs.std() / column.std()) + logs.mean()) < _DECISIVE)
+
+
+def _few_values(scenarios: Array) -> dict[int, Array]:
+    """Flags and codes. If every column has few values it is a grid, and only flags keep them."""
+    most, found = min(_FEW_VALUES, len(scenarios) // _REPEATS), {}
+    for column, values in enumerate(scenarios.T):
+        if len(np.unique(values[: 10 * _FEW_VALUES])) <= most:
+            found[column] = np.unique(values)
+    most = 2 if len(found) == scenarios.shape[1] else most
+    return {column: values for column, values in found.items() if 1 < len(values) <= most}
+
+
+def read_limits(
+    scenarios: Array,
+    labels: list[Hashable],
+    kinds: Mapping[Hashable, str] | None,
+    bounds: Mapping[Hashable, Interval] | None,
+    fixed: Mapping[Hashable, float] | None,
+    inside: bool,
+) -> Limits:
+    """From the scenarios and the user's settings. With `inside`, columns keep to their range."""
+    smallest, largest, deviation = scenarios.min(0), scenarios.max(0), scenarios.std(0)
+    still, choices = np.isclose(smallest, largest, rtol=1e-12, atol=0), _few_values(scenarios)
+    low, high = np.full((2, len(labels)), [[-np.inf], [np.inf]])
+    for column, pair in _by_position(bounds, "bounds", labels).items():
+        low[column], high[column] = _interval(pair, f"bounds[{labels[column]!r}]")
+    held = np.zeros(len(labels), bool)
+    for column, value in _by_position(fixed, "fixed", labels).items():
+        value = check_number(value, f"fixed[{labels[column]!r}]", low[column], high[column])
+        low[column], high[column], held[column] = value, value, True
+
+    logs = np.array(list(map(_is_price, scenarios.T, labels)))
+    for column, kind in _by_position(kinds, "kinds", labels).items():
+        logs[column] = check_choice(kind, f"kinds[{labels[column]!r}]", KINDS) != "rate"
+        if logs[column] and smallest[column] <= 0:
+            raise ValueError(
+                f"kinds[{labels[column]!r}] is {kind!r}, but it is not always positive."
+            )
+    logs &= ~still & (high > 0) & ((low >= 0) | np.isinf(low))
+    logs[list(choices)] = False
+    floored = logs & ~held
+    low[floored] = np.maximum(low, np.minimum(_FLOOR * deviation, smallest))[floored]
+    high[floored] = np.minimum(high, _CEILING * largest)[floored]
+    within = inside | (still & ~held)
+    low, high = np.where(
+        within, [np.maximum(low, smallest), np.minimum(high, largest)], [low, high]
+    )
+    high[still & (low <= high)] = low[still & (low <= high)]
+    choices = {c: v[(low[c] <= v) & (v <= high[c])] for c, v in choices.items() if not held[c]}
+    if empty := [*np.flatnonzero(low > high), *(c for c in choices if not len(choices[c]))]:
+        raise ValueError(
+            f"bounds and fixed leave no value for {labels[empty[0]]!r}; allow one that it can take "
+            "(constants stay so, flags keep their values, and tables their range)."
+        )
+    return Limits(logs, low, high, choices)

@@ -1,0 +1,443 @@
+"""The reverse stress test as its user sees it: the settings, the fit and the questions."""
+
+from collections.abc import Hashable, Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING, Annotated, Any, Self
+
+import numpy as np
+import pandas as pd
+
+from kfin.checks import (
+    Array,
+    Seed,
+    Table,
+    as_finite,
+    as_matrix,
+    check_count,
+    check_fitted,
+    check_limit,
+    check_result_size,
+    column_labels,
+    match_columns,
+)
+from kfin.pricing.calls import Pricer, check_pricer, failed_rows, table_prices
+from kfin.pricing.paid import Cache, PaidCalls, Purse, checked_calls, refuse_failures
+from kfin.pricing.reverse.design import LEARNED_SCENARIOS, design, learn
+from kfin.pricing.reverse.draws import draw_on_level, draw_past_jump
+from kfin.pricing.reverse.inquiry import Inquiry
+from kfin.pricing.reverse.limits import Interval, read_limits
+from kfin.pricing.reverse.result import StressResult
+from kfin.pricing.reverse.space import TINY, ScenarioSpace, length
+from kfin.pricing.reverse.surfaces import (
+    BookSurface,
+    KernelSurface,
+    PricerSurface,
+    Surface,
+    TradesSurface,
+)
+from kfin.results import Model, draw, labelled
+from kfin.storage import storable
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+    from kfin.pricing.book import BookSurrogate
+
+MAX_STRESS_COLUMNS = 5_000  # risk factors in a reverse stress test
+MAX_STRESS_TARGETS = 100_000  # targets in one reverse stress test
+MAX_DISTANCE = 50  # standard deviations within which a reverse stress test looks for a scenario
+CHECKS = 200  # a loss that none of so many scenarios shows is in under 1.5% of them
+
+_TOLERANCE, _NOISE_BAND = 1e-7, 3  # of the spread of the book's values; or so many times its noise
+_BUMPS = (1e-6, 0.3)  # standard deviations: for an exact pricer, and for the noisiest
+_STALE = 1e-6  # of the spread: a book whose surrogates have moved further has been fitted again
+
+
+@storable(omit=("pricer", "cache"))
+class ReverseStress(Model):
+    """Minimise ``(z - mean)' cov^-1 (z - mean)`` subject to ``pricer(x) <= target``.
+
+    z is the scenario x with its prices and volatilities in logs, and the mean and covariance are
+    those of the scenarios given to `fit`. Targets are in the pricer's own units. One above the
+    origin's value asks for at least that gain. A constant column, such as time, is held fixed, and
+    a flag or a code keeps its values.
+
+    The search runs from many starts on a surrogate. The real pricer then verifies each answer, to
+    1e-7 of the spread of the book's values or to its own noise, and no scenario that it has priced
+    is more plausible. That is thorough, but no proof. Past 50 standard deviations it gives up.
+
+    Parameters
+    ----------
+    pricer : callable, fitted BookSurrogate or None
+        From (N, D) scenarios to (N,) or (N, P) prices. A book's trades are summed. With None, `fit`
+        needs a table of prices, answers stay within its range, and their errors are estimates.
+    bounds : dict, optional
+        ``{column: (low, high)}``, with None for no limit. Columns of an array go by position.
+        They limit the search; the scenarios and the origin are priced as they are.
+    fixed : dict, optional
+        ``{column: value}``. The distance counts the move to that value too.
+    origin : (D,), optional
+        Today's market, from which moves and losses are measured; by default the scenarios' mean.
+    kinds : dict, optional
+        ``{column: "price", "volatility" or "rate"}``. A rate moves in levels and may be negative.
+        By default, so does a column that is not always positive, or is named or shaped like a rate.
+    checks : int
+        Random scenarios that are priced to test the surrogate. More narrow `frequency_interval`.
+    cache : path, optional
+        A file that keeps the pricer's paid calls for later runs.
+    n_jobs : int
+        Workers for the pricer. Results do not depend on it.
+    rng : seed or numpy.random.Generator
+
+    Attributes
+    ----------
+    tolerance_ : (P,) array
+        How close a price must come to its target to reach it.
+
+    Examples
+    --------
+    A short straddle loses on both sides:
+
+    >>> scenarios = np.random.default_rng(0).normal(100, 5, size=(200, 1))
+    >>> stress = ReverseStress(lambda x: -abs(x[:, 0] - 99), rng=0).fit(scenarios)
+    >>> stress.ways(-10).scenarios.round(2)
+    array([[109.],
+           [ 89.]])
+    """
+
+    bounds: Mapping[Hashable, Interval] | pd.Series | pd.DataFrame | None
+    fixed: Mapping[Hashable, float] | pd.Series | None
+    origin: Table | None
+    kinds: Mapping[Hashable, str] | pd.Series | None
+    checks: int
+    n_jobs: int | None
+    rng: Seed
+    columns_: list[Hashable] | None
+    instruments_: list[Hashable] | None
+    is_scalar_: bool
+    space_: ScenarioSpace
+    origin_: Annotated[Array, "D"]
+    scenarios_: Annotated[Array, "N D"]
+    prices_: Annotated[Array, "N P"]  # the surrogate's, or the table's
+    surrogate_: KernelSurface | None  # a book has its own
+    calls_: PaidCalls | None
+    starts_: Annotated[Array, "S R"]
+    known_: Annotated[Array, "K R"]
+    known_prices_: Annotated[Array, "K P"]
+    spread_: Annotated[Array, "P"]
+    tolerance_: Annotated[Array, "P"]
+    bump_: float
+    n_calls_: int
+    seed_: int
+    stream_: np.random.Generator
+
+    def __init__(
+        self,
+        pricer: "Pricer | BookSurrogate | None",
+        *,
+        bounds: Mapping[Hashable, Interval] | None = None,
+        fixed: Mapping[Hashable, float] | None = None,
+        origin: Table | None = None,
+        kinds: Mapping[Hashable, str] | None = None,
+        checks: int = CHECKS,
+        cache: Cache = None,
+        n_jobs: int | None = 1,
+        rng: Seed = None,
+    ) -> None:
+        self.pricer, self.bounds, self.fixed, self.origin = pricer, bounds, fixed, origin
+        self.kinds, self.checks = kinds, check_count(checks, "checks")
+        self.cache, self.n_jobs, self.rng = cache, n_jobs, rng
+        if pricer is not None and not self._has_book:
+            check_pricer(pricer)
+
+    @property
+    def _has_book(self) -> bool:
+        return hasattr(self.pricer, "revalue")
+
+    @property
+    def from_table_(self) -> bool:
+        """Whether it was fitted to a table of prices."""
+        return self.calls_ is None and self.surrogate_ is not None
+
+    def book(self) -> "BookSurrogate":
+        """The fitted book that stands for the pricer."""
+        check_fitted(self.pricer, "positions_")
+        return self.pricer  # type: ignore[return-value]
+
+    def fit(self, scenarios: Table, prices: Table | None = None) -> Self:
+        """Learn the law of (N, D) `scenarios`, and the book: from the pricer, or from `prices`.
+
+        If it fails, the model stays as it was, and the next fit has the calls that were paid for.
+        """
+        return self._fit(scenarios, prices)
+
+    def _fit(self, scenarios: Table, prices: Table | None, targets: Table | None = None) -> Self:
+        """`targets` are only checked, as soon as the number of instruments is known."""
+        if (self.pricer is None) == (prices is None):
+            raise ValueError("Pass either a pricer, or None and the prices of the scenarios.")
+        columns = (self.book().columns_ if self._has_book else None) or column_labels(scenarios)
+        table = as_matrix(scenarios, "scenarios", columns=columns, min_rows=2)
+        width = table.shape[1]
+        check_limit(width, "The number of columns", MAX_STRESS_COLUMNS, "pass fewer risk factors")
+        labels, inside = list(columns or range(width)), prices is not None
+        space = ScenarioSpace.of(
+            table, read_limits(table, labels, self.kinds, self.bounds, self.fixed, inside)
+        )
+        table = np.where(space.scale > 0, table, space.centre)
+        origin = self._read_origin(table, space, columns)
+        # A fit that is tried again must ask for the same prices, so no seed is seed 0.
+        stream, purse = np.random.default_rng(self.rng or 0), Purse(n_jobs=self.n_jobs)
+        starts, known = design(space, self.radius(space), stream)
+        rows, surrogate, calls, noise = space.scenarios(known), None, None, np.zeros(1)
+        if prices is not None:
+            given = table_prices(scenarios, prices)
+            is_scalar, predicted = given.ndim == 1, given.reshape(len(given), -1)
+            surrogate = KernelSurface.fit(table, predicted)
+            values = surrogate.prices(rows)
+        elif self._has_book:
+            is_scalar, (values, predicted) = (
+                True,
+                map(BookSurface(self.book()).prices, (rows, table)),
+            )
+        else:
+            earlier = vars(self).get("_resumable") or vars(self).get("calls_")
+            self._resumable = calls = checked_calls(earlier, self.pricer, width, self.cache, purse)  # type: ignore[arg-type]
+            (centre,) = purse.price([(calls, rows[:1])])
+            refuse_failures(centre, rows[:1])
+            if targets is not None:
+                _read_targets(targets, centre.size, None, "targets")
+            real = PricerSurface(lambda x: purse.price([(calls, x)])[0], space, _BUMPS[0])
+            rows = np.vstack([rows, table[stream.permutation(len(table))[:LEARNED_SCENARIOS]]])
+            values = real.prices(rows)
+            priced, is_scalar = ~failed_rows(values), centre.ndim == 1
+            if priced.mean() < 1 / 2:
+                refuse_failures(values, rows)
+            surrogate, known = (
+                learn(space, rows[priced], values[priced]),
+                known[priced[: len(known)]],
+            )
+            values, predicted = values[priced][: len(known)], surrogate.prices(table)
+            # A far point, since near the centre an option out of the money is flat.
+            unusual = length(values - values[0]) + TINY * length(known - space.start)
+            noise = real.noise(known[unusual.argmax()])
+
+        spread = values.std(axis=0)
+        spread = np.where(spread > 1e-12 * np.abs(values[0]), spread, 1.0)
+        self.spread_ = 2 ** np.floor(np.log2(spread))  # dividing by it loses no digit
+        self.tolerance_ = np.maximum(_TOLERANCE * self.spread_, _NOISE_BAND * noise)
+        self.bump_ = float(np.clip(_NOISE_BAND * np.sqrt(noise / self.spread_).max(), *_BUMPS))
+        self.columns_, self.instruments_, self.is_scalar_ = (
+            columns,
+            column_labels(prices),
+            is_scalar,
+        )
+        self.space_, self.origin_, self.scenarios_, self.prices_ = space, origin, table, predicted
+        self.surrogate_, self.calls_, self.n_calls_ = surrogate, calls, purse.paid
+        self.starts_, self.known_, self.known_prices_ = starts, known, values
+        self.seed_, self.stream_ = int(stream.integers(2**31)), stream
+        return self
+
+    def _read_origin(
+        self, table: Array, space: ScenarioSpace, columns: list[Hashable] | None
+    ) -> Array:
+        if self.origin is None:
+            return space.snap(np.where(space.scale > 0, table.mean(axis=0), space.centre)[None])[0]
+        origin = as_finite(match_columns(self.origin, columns, "origin"), "origin")
+        if origin.shape not in ((len(space.centre),), (1, len(space.centre))):
+            raise ValueError(f"origin has shape {origin.shape}; pass {len(space.centre)} values.")
+        return origin.flatten()
+
+    def radius(self, space: ScenarioSpace) -> float:
+        """How far a search may go: without a pricer, no further than the table does."""
+        if self.pricer is not None:
+            return MAX_DISTANCE + float(length(space.start))
+        if space.distance(space.start) >= space.extent:
+            raise ValueError("bounds and fixed lie outside the table; widen them or pass a pricer.")
+        return float(np.sqrt(space.extent**2 - space.offset**2))
+
+    def surfaces(self, purse: Purse) -> tuple[Surface, Surface]:
+        """The surrogate and the real thing, once the pricer is known to be the one fitted."""
+        space, calls = self.space_, self.calls_
+        if self.from_table_ and self.surrogate_:
+            return self.surrogate_, self.surrogate_
+        if self.pricer is None:
+            raise ValueError("This ReverseStress was saved without its pricer; set .pricer first.")
+        if self._has_book and self.surrogate_ is None:
+            surrogate = BookSurface(self.book())
+            drift = surrogate.prices(space.scenarios(self.known_[:3])) - self.known_prices_[:3]
+            if (np.abs(drift) <= _STALE * self.spread_).all():
+                return surrogate, TradesSurface(self.book(), purse, space, self.bump_)
+        elif not self._has_book and calls and self.surrogate_:
+            if calls.pricer is not self.pricer:
+                calls.attach(self.pricer, self.cache)  # type: ignore[arg-type]
+                if purse.changed([calls])[0]:
+                    calls.attach(None)
+            if calls.pricer is not None:
+                real = PricerSurface(lambda x: purse.price([(calls, x)])[0], space, self.bump_)
+                return self.surrogate_, real
+        raise ValueError("pricer gives other prices than the one that was fitted; call fit again.")
+
+    def _after_loading(self) -> None:
+        if self.pricer is not None and hasattr(self, "space_"):
+            self.surfaces(Purse(n_jobs=self.n_jobs))
+
+    def _inquiry(self) -> Inquiry:
+        check_fitted(self, "tolerance_")
+        return Inquiry(self)
+
+    def _read(self, targets: Table, name: str) -> Array:
+        check_fitted(self, "tolerance_")
+        rows = _read_targets(targets, len(self.spread_), self.instruments_, name)
+        check_result_size(8, rows.size, len(self.origin_))
+        return rows / self.spread_
+
+    def solve(self, targets: Table | None = None, *, losses: Table | None = None) -> StressResult:
+        """The most plausible scenario for each of (T,) or (T, P) `targets`.
+
+        Or give `losses`, in the same shape: positive amounts that are lost from the origin.
+        """
+        name, asked = _asked(targets, losses)
+        levels, inquiry = self._read(asked, name), self._inquiry()
+        goals = inquiry.goals(
+            levels if losses is None else inquiry.origin_values / self.spread_ - levels
+        )
+        named = isinstance(asked, pd.DataFrame | pd.Series) and len(asked) == len(levels)
+        return inquiry.result(inquiry.closest(goals), goals, asked.index if named else None)
+
+    def ways(self, target: Table) -> StressResult:
+        """Every different story found that reaches one target, the most plausible first.
+
+        Two ways are one story if they point alike, or if the loss holds all the way between them.
+        """
+        level, inquiry = self._read(target, "target"), self._inquiry()
+        found = inquiry.ways(inquiry.goals(level))
+        names = [f"way {rank + 1}" for rank in range(len(found))] if self.columns_ else None
+        return inquiry.result(found, inquiry.goals(level.repeat(len(found), axis=0)), names)
+
+    def worst_loss(self, distances: Table) -> StressResult:
+        """The scenario of least value within each of the Mahalanobis `distances`."""
+        check_fitted(self, "tolerance_")
+        if len(self.spread_) > 1:
+            raise ValueError("worst_loss needs one value per scenario; sum the instruments first.")
+        space, limits = self.space_, np.atleast_1d(as_finite(distances, "distances"))
+        least, most = (
+            space.distance(space.start),
+            space.extent if self.from_table_ else MAX_DISTANCE,
+        )
+        if limits.ndim > 1 or not len(limits) or limits.min() < least or limits.max() > most:
+            raise ValueError(
+                f"distances is {distances!r}; pass some from {least:.6g} to {most:.6g}."
+            )
+        inquiry = self._inquiry()
+        found = inquiry.lowest(np.sqrt(limits**2 - space.offset**2) + 1e-12)
+        goals = inquiry.goals(found.values)._replace(sides=-np.ones_like(found.values))
+        return inquiry.result(
+            found, goals, distances.index if isinstance(distances, pd.Series) else None
+        )
+
+    def sample(self, target: Table, n: int, rng: Seed = None) -> Array | pd.DataFrame:
+        """(n, D) scenarios that all reach `target`, from the normal law given that value.
+
+        They are drawn on the surrogate, and each is then moved onto the target with the real
+        pricer. If the value jumps past the target, they are drawn given at least that loss.
+        """
+        level, n = self._read(target, "target"), check_count(n, "n")
+        check_result_size(16, n, level.size, len(self.origin_))
+        inquiry, stream = (
+            self._inquiry(),
+            np.random.default_rng(self.stream_ if rng is None else rng),
+        )
+        goals, exact = inquiry.goals(level), inquiry.exact
+        best = replace(inquiry.closest(goals), targets=level)
+        if not goals.meets(best.values)[0]:
+            nearest = np.squeeze(best.values * self.spread_)
+            raise ValueError(f"target is {target!r}, out of reach; the nearest value is {nearest}.")
+        if exact.reached(best)[0] or goals.meets(inquiry.search.known_values[0])[0]:
+            points = draw_on_level(
+                replace(inquiry.rough, radius=exact.radius), exact, level[0], n, stream
+            )
+        else:
+            points = draw_past_jump(exact, inquiry.ways(goals).points, goals.row(0), n, stream)
+        scenarios = self.space_.scenarios(points)
+        return scenarios if self.columns_ is None else labelled(scenarios, None, self.columns_)
+
+    def summary(self) -> pd.DataFrame:
+        """Each risk factor: its origin, how it moves, and the limits of the search."""
+        check_fitted(self, "tolerance_")
+        space = self.space_
+        moves = np.where(space.logs, "in logs", "in levels").astype(object)
+        moves[list(space.choices)], moves[space.low == space.high] = "among its values", "fixed"
+        deviation = self.scenarios_.std(axis=0, ddof=1)
+        table = {"origin": self.origin_, "deviation": deviation, "moves": moves}
+        return pd.DataFrame(table | {"low": space.low, "high": space.high}, self.columns_)
+
+    def plot(self, result: StressResult, drawn: Table | None = None) -> "Axes":
+        """The surrogate's value over the two factors that matter most to `result`, with its
+        answers and any scenarios `drawn` by `sample`."""
+        check_fitted(self, "tolerance_")
+        surrogate = self.surrogate_ or BookSurface(self.book())
+        return draw("reverse_stress.loss_map", surrogate.prices, self.scenarios_, result, drawn)
+
+
+def _asked(targets: Table | None, losses: Table | None) -> tuple[str, Table]:
+    if (targets is None) == (losses is None):
+        raise ValueError("Pass either targets or losses.")
+    return ("targets", targets) if losses is None else ("losses", losses)  # type: ignore[return-value]
+
+
+def _read_targets(targets: Table, count: int, labels: list[Hashable] | None, name: str) -> Array:
+    """(T, P) targets for `count` instruments. The name "target" admits one row alone."""
+    if isinstance(targets, pd.DataFrame) or (isinstance(targets, pd.Series) and count > 1):
+        targets = match_columns(targets, labels, name)
+    values, single = as_finite(targets, name), name == "target"
+    rows = values.reshape(-1, 1) if count == 1 and values.ndim < 2 else np.atleast_2d(values)
+    if rows.shape[1:] != (count,) or not len(rows) or (single and len(rows) > 1):
+        raise ValueError(
+            f"{name} has shape {values.shape}; pass {count} value(s), one per instrument"
+            + ("." if single else ", for each of one or more targets.")
+        )
+    check_limit(len(rows), "The number of targets", MAX_STRESS_TARGETS, "pass them in batches")
+    return rows
+
+
+def reverse_stress(
+    pricer: "Pricer | BookSurrogate | None",
+    scenarios: Table,
+    targets: Table | None = None,
+    *,
+    losses: Table | None = None,
+    prices: Table | None = None,
+    **options: Any,
+) -> StressResult:
+    """For each target, the most plausible scenario with at least that loss, or that gain.
+
+    This is ``ReverseStress(pricer, **options).fit(scenarios, prices).solve(targets)``. That class
+    has the options, such as `origin` for today's market, and answers further questions.
+
+    Parameters
+    ----------
+    pricer : callable, fitted BookSurrogate or None
+        From (N, D) scenarios to (N,) or (N, P) prices; None to work from `prices` alone.
+    scenarios : (N, D)
+        Their mean and covariance, with prices in logs, say what is plausible.
+    targets : (T,) or (T, P)
+        In the pricer's own units: values if it returns values, and PnL if it returns PnL.
+    losses : (T,) or (T, P)
+        In place of `targets`: positive amounts lost from the value at `origin`.
+    prices : (N,) or (N, P), optional
+
+    Examples
+    --------
+    >>> scenarios = np.random.default_rng(0).normal(100, 5, size=(500, 2))
+    >>> result = reverse_stress(lambda x: x[:, 0] - x[:, 1], scenarios, [-20])
+    >>> result.reached, result.scenarios.round()
+    (array([ True]), array([[ 91., 111.]]))
+    """
+    name, asked = _asked(targets, losses)
+    count = len(np.atleast_1d(as_finite(asked, name)))
+    check_limit(count, "The number of targets", MAX_STRESS_TARGETS, "pass them in batches")
+    return (
+        ReverseStress(pricer, **options)
+        ._fit(scenarios, prices, asked)
+        .solve(targets, losses=losses)
+    )

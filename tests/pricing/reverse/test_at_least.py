@@ -1,0 +1,172 @@
+"""Losses past a jump, their frequency, and the kinds of risk factor."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.optimize import minimize
+
+from kfin.pricing.reverse import ReverseStress, reverse_stress
+
+
+def market(count, width, seed=0):
+    return 100 * np.exp(0.05 * np.random.default_rng(seed).normal(size=(count, width)))
+
+
+def distances(scenarios, rows):
+    logs = np.log(scenarios)
+    moves = np.log(rows) - logs.mean(axis=0)
+    return np.sqrt((moves * np.linalg.solve(np.atleast_2d(np.cov(logs.T)), moves.T).T).sum(axis=1))
+
+
+def score(scenarios, column, level):
+    logs = np.log(scenarios[:, column])
+    return abs(np.log(level) - logs.mean()) / logs.std(ddof=1)
+
+
+def knock_in(x):
+    return x.mean(axis=1) - 100 - 50 * (x[:, 0] < 92)
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+@pytest.mark.parametrize("width", [3, 20])
+def test_a_loss_or_a_gain_past_a_jump_is_found_at_the_barrier(width, sign):
+    scenarios = market(5_000, width)
+    result = reverse_stress(lambda x: sign * knock_in(x), scenarios, [-15 * sign, -30 * sign])
+    assert result.reached.all() and (knock_in(result.scenarios) < -50).all()
+    assert np.allclose(result.distance, score(scenarios, 0, 92), rtol=1e-3)
+    assert (result.shares[:, 0] > 0.97).all()
+    assert np.allclose(result.frequency, np.mean(knock_in(scenarios) < -30), rtol=0.2)
+
+
+CORNERS = {
+    "two barriers": (lambda x: -50.0 * (x[:, :2].max(axis=1) < 95), [[0], [1]], [95, 95]),
+    "a basket barrier": (lambda x: -50.0 * (x[:, :3].mean(axis=1) < 94), [[0, 1, 2]], [94]),
+    "a barrier and a slope": (
+        lambda x: x[:, 1] - 94 - 50 * (x[:, 0] < 93),
+        [[0], [1]],
+        [93, 94],
+    ),
+}
+
+
+@pytest.mark.parametrize("name", CORNERS)
+def test_the_edge_of_a_jump_is_followed_to_its_nearest_point(name):
+    scenarios, (pricer, groups, tops) = market(2_000, 5), CORNERS[name]
+    below = {"type": "ineq", "fun": lambda x: np.array(tops) - [x[g].mean() for g in groups]}
+    best = minimize(
+        lambda x: distances(scenarios, x[None])[0], [90] * 5, constraints=below, tol=1e-9
+    )
+    result = reverse_stress(pricer, scenarios, [-50])
+    assert pricer(result.scenarios) <= -50 + 1e-5
+    assert result.distance == pytest.approx(best.fun, rel=2e-3)
+
+
+@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("table", [False, True])
+def test_no_given_scenario_that_meets_a_target_is_more_plausible(seed, table):
+    rng = np.random.default_rng(seed)
+    scenarios = market(300 if table else 3_000, width := 2 + seed, seed)
+    weights, barriers, sizes = rng.normal(size=width), *rng.uniform([87, 5], [95, 40], (width, 2)).T
+
+    def pricer(x):
+        return (x - 100) @ weights - (x < barriers) @ sizes
+
+    values = pricer(scenarios)
+    targets = np.quantile(values, [0.004, 0.02, 0.1])
+    given = {"pricer": None, "prices": values} if table else {"pricer": pricer}
+    result = reverse_stress(scenarios=scenarios, targets=targets, **given)
+    nearest = [distances(scenarios, scenarios[values <= t]).min() for t in targets]
+    assert (result.distance <= 1.001 * np.array(nearest)).all()
+    assert table or (pricer(result.scenarios) <= targets + 1e-4).all()
+
+
+def test_the_other_questions_see_past_a_jump():
+    scenarios = market(2_000, 4)
+    stress = ReverseStress(lambda x: knock_in(x) - 50 * (x[:, 2] > 112)).fit(scenarios)
+    expected = [score(scenarios, 0, 92), score(scenarios, 2, 112)]
+    assert np.allclose(stress.ways(-30).distance[:2], expected, rtol=1e-3)
+    worst = stress.worst_loss([0.99 * expected[0], 1.01 * expected[0]]).value
+    assert worst[0] > -10 and worst[1] < -50
+    draws = stress.sample(-30, 200, rng=0)
+    assert ((draws[:, 0] < 92) | (draws[:, 2] > 112)).all()
+    assert np.mean(draws[:, 0] < 92) == pytest.approx(0.8, abs=0.1)
+
+
+def test_a_loss_that_time_alone_brings_needs_no_move():
+    scenarios = np.c_[market(300, 1), np.full(300, 10)]
+    result = reverse_stress(lambda x: x[:, 0] - x[:, 1], scenarios, losses=[4], origin=[100, 0])
+    assert result.distance == 0 and result.pnl == pytest.approx(-10, abs=0.5)
+    assert result.shares[0, 1] == pytest.approx(1, abs=0.05)
+
+
+def test_a_kink_is_one_way_and_not_many():
+    assert len(ReverseStress(lambda x: x.max(axis=1)).fit(market(500, 6)).ways(92).distance) == 1
+
+
+@pytest.mark.parametrize(
+    ("pricer", "target"),
+    [
+        (lambda x: np.where(x.min(axis=1) < 90, x.min(axis=1) - 100, 0), -12),
+        (lambda x: -10.0 * (np.abs(x[:, 3] - 97) < 0.3), -5),
+        (lambda x: x.sum(axis=1), 955),
+    ],
+)
+def test_the_frequency_is_right_to_a_fifth_and_within_its_interval(pricer, target):
+    scenarios = market(100_000, 10)
+    result, truth = (
+        reverse_stress(pricer, scenarios, [target]),
+        np.mean(pricer(scenarios) <= target),
+    )
+    low, high = result.frequency_interval[0]
+    assert result.frequency[0] == pytest.approx(truth, rel=0.2) and low <= truth <= high
+    assert high - low < 0.025 and result.n_calls < 25_000
+
+
+def test_prices_move_in_logs():
+    scenarios, weights = market(400, 3), np.array([1, -2, 0.5])
+    logs = np.log(scenarios)
+    pull = np.cov(logs.T) @ weights
+    expected = logs.mean(axis=0) + pull * (-3 - logs.mean(axis=0) @ weights) / (pull @ weights)
+    result = reverse_stress(lambda x: np.log(x) @ weights, scenarios, [-3])
+    assert np.allclose(np.log(result.scenarios), expected, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("label", "count", "options"),
+    [
+        ("10 Yr", 50, {}),
+        ("x", 2_000, {}),
+        ("x", 50, {"kinds": {"x": "rate"}}),
+        ("x", 50, {"bounds": {"x": (-1, None)}}),
+    ],
+)
+def test_a_rate_can_go_negative(label, count, options):
+    scenarios = pd.DataFrame({label: np.random.default_rng(0).normal(0.5, 0.1, count)})
+    result = reverse_stress(lambda x: x[:, 0], scenarios, [-0.1], **options)
+    assert result.scenarios.iloc[0, 0] == pytest.approx(-0.1)
+
+
+def test_a_flag_keeps_its_values():
+    scenarios = np.c_[market(1_000, 2), np.arange(1_000) % 2]
+
+    def pricer(x):
+        assert np.isin(x[:, 2], [0, 1]).all()
+        return -np.maximum(np.where(x[:, 2], 2 * (100 - x[:, 0]), x[:, 0] - 100), 0)
+
+    stress = ReverseStress(pricer).fit(scenarios)
+    assert np.allclose(stress.solve([-20]).scenarios[0, [0, 2]], [90, 1])
+    assert stress.solve([-20]).distance == pytest.approx(score(scenarios, 0, 90), rel=0.01)
+    assert stress.summary()["moves"].tolist() == ["in logs", "in logs", "among its values"]
+
+
+def test_moves_are_from_the_origin_that_the_result_names():
+    scenarios, today = pd.DataFrame(market(300, 2) + 3, columns=["a", "b"]), {"b": 100, "a": 100}
+    result = reverse_stress(
+        lambda x: 1e4 * x @ [1, 3], scenarios, losses=[1e5], origin=pd.Series(today)
+    )
+    story = result.story().loc[0]
+    assert story.index.tolist() == ["b", "a"] and story["PnL"].sum() == pytest.approx(-1e5)
+    assert 1e4 * story["move"] @ [3, 1] == pytest.approx(-1e5)
+    assert np.allclose(story["today"] * (1 + story["move (%)"] / 100), story["level"])
+    assert "Origin: today" in repr(result) and "3,900,000" in repr(result)
+    assert "scenarios' mean" in repr(reverse_stress(lambda x: x[:, 0], scenarios, [90]))
