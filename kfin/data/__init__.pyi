@@ -1,6 +1,5 @@
 from .datasets import DATASETS as DATASETS
 from .datasets import load_dataset as load_dataset
-from .files import read_prices as read_prices
 from .history import Trust as Trust
 from .history import as_dates as as_dates
 from .history import as_history as as_history
@@ -8,4 +7,5 @@ from .history import days_per_row as days_per_row
 from .history import rows_per_year as rows_per_year
 from .panel import Panel as Panel
 from .panel import load_panel as load_panel
-from .tables import read_table as read_table
+from .reader.files import read_prices as read_prices
+from .reader.files import read_table as read_table

@@ -5,26 +5,29 @@ from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
-Mask: TypeAlias = NDArray[np.bool_]
+from kfin.data.reader.cells import Mask
+
 Note: TypeAlias = tuple[str, str]  # a subject and a sentence about it
 
 MIN_HISTORY = 0.5  # of the median asset's weekdays
 MIN_DENSITY = 0.8  # of the trading weekdays between the first and the last shared day
+LARGE_MOVE = 1.75  # a factor that earns a note, as does a fall of a third, a 3-for-2 split's
 
 
 def align(
-    prices: pd.DataFrame, *, keep_assets: bool, keep_gaps: bool
+    prices: pd.DataFrame, signed: Mask, *, keep_assets: bool, keep_gaps: bool
 ) -> tuple[pd.DataFrame, list[Note]]:
-    """Prices on common days, and notes on all that was left out."""
-    notes = [
-        ("Ignored", f"{asset}: {count} zero, negative or infinite prices")
-        for asset, count in ((prices <= 0) | np.isinf(prices)).sum().items()
-        if count
-    ]
+    """Prices on common days, and notes on all that was left out. `signed` marks the rates."""
+    values = prices.to_numpy()
+    ignored = (values <= 0) & ~signed
+    if keep_gaps and ignored.any():  # zeros that end a history are a total loss, not a gap
+        started = np.logical_or.accumulate(values > 0)
+        ignored &= ~((values == 0) & started & ~_between_first_and_last(values > 0))
+    counts = zip(prices.columns, ignored.sum(axis=0), strict=True)
+    notes = [("Ignored", f"{asset}: {n} zero or negative prices") for asset, n in counts if n]
     if notes:
-        prices = prices.where((prices > 0) & np.isfinite(prices))
+        prices = prices.mask(ignored)
     prices = prices.dropna(how="all")
     if prices.empty:
         return prices, notes
@@ -88,16 +91,13 @@ def _dropped_days(prices: pd.DataFrame, days: Mask) -> Iterator[Note]:
             yield "Dropped days", f"{len(rows):,} {place}, {span_text}: no price for {names}"
 
 
-def suspected_splits(prices: pd.DataFrame) -> Iterator[Note]:
-    """Moves from one price to the next that a split of 3-for-2, 2-for-1 or more would make."""
+def large_moves(prices: pd.DataFrame) -> Iterator[Note]:
+    """Moves that the screen keeps because a market can make them, though so can a split."""
     ratios = (prices / prices.ffill().shift()).to_numpy()
-    factors = np.maximum(ratios, 1 / ratios)
-    for day, asset in np.argwhere((factors > 1.75) | (np.abs(1 / ratios - 1.5) < 0.03)):
-        ratio, factor = ratios[day, asset], factors[day, asset]
-        new, old = (round(factor), 1) if factor > 1.75 else (3, 2)
-        split = f"{new}-for-{old}" if ratio < 1 else f"{old}-for-{new}"
-        move = f"{ratio - 1:+.0%} on {prices.index[day]:%Y-%m-%d}"
-        yield "Jump, kept", f"{prices.columns[asset]}: {move}, like an unadjusted {split} split"
+    large = (ratios > LARGE_MOVE) | (ratios < 1 / LARGE_MOVE) | (np.abs(ratios - 2 / 3) < 0.013)
+    for day, asset in np.argwhere(large):
+        move = f"{ratios[day, asset] - 1:+.0%} on {prices.index[day]:%Y-%m-%d}"
+        yield "Jump, kept", f"{prices.columns[asset]}: {move}; check that it is not a split"
 
 
 def date_span(dates: pd.DatetimeIndex) -> str:

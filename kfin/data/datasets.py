@@ -56,10 +56,9 @@ def load_dataset(name: str, field: str = "close") -> pd.DataFrame:
 def _skfolio_prices() -> pd.DataFrame:
     """Read skfolio's file where it lies, since importing skfolio takes seconds."""
     spec = find_spec("skfolio")
-    if spec and spec.origin:
-        path = Path(spec.origin).parent / "datasets" / "data" / "sp500_dataset.csv.gz"
-        if path.exists():
-            return _read_panel(path)
+    path = Path(str(spec and spec.origin)).parent / "datasets" / "data" / "sp500_dataset.csv.gz"
+    if path.exists():
+        return _read_panel(path)
     from skfolio.datasets import load_sp500_dataset
 
     return load_sp500_dataset().rename_axis("date")

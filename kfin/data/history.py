@@ -5,14 +5,14 @@ from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike
+import pyarrow as pa
 
-from kfin.checks import check_choice
-from kfin.data.dates import index_dates
+from kfin.checks import Table, check_choice
+from kfin.data.reader.cells import matches
+from kfin.data.reader.dates import DATE, UNIX, parse_dates
 from kfin.data.screen import KINDS, faults
 
 Trust: TypeAlias = bool | str | Collection[Hashable]
-Dated: TypeAlias = pd.DataFrame | pd.Series | pd.Index | ArrayLike
 
 TRADING_DAYS = 252.0
 CALENDAR_DAYS = 365.0
@@ -23,7 +23,7 @@ HOLE = 10  # a step of this many usual ones is a missing stretch, not a long row
 FAULTS_SHOWN = 5
 
 
-def as_dates(index: Dated) -> pd.DatetimeIndex | None:
+def as_dates(index: Table) -> pd.DatetimeIndex | None:
     """The dates that row labels stand for, in their order, or None if they are not dates.
 
     Text, ``datetime.date``, periods (as their last day), 20240131 and Unix times all count.
@@ -34,12 +34,42 @@ def as_dates(index: Dated) -> pd.DatetimeIndex | None:
     """
     if isinstance(index, pd.DataFrame | pd.Series):
         index = index.index
-    if isinstance(index, list | tuple | np.ndarray) and np.asarray(index[:1]).ndim == 1:
+    elif not isinstance(index, pd.Index):
+        if np.ndim(index) != 1 or np.asarray(index).dtype.kind in "fiu":
+            return None  # prices with no labels
         index = pd.Index(index)
-    return index_dates(index) if isinstance(index, pd.Index) else None
+    if isinstance(index, pd.PeriodIndex):
+        index = index.to_timestamp(how="end").normalize()
+    if isinstance(index, pd.DatetimeIndex):
+        if index.hasnans:
+            raise ValueError(f"Row {index.isna().argmax()} has no date; drop it.")
+        return index
+    if isinstance(index, pd.RangeIndex | pd.MultiIndex) or index.empty or index.dtype.kind == "f":
+        return None
+    return _label_dates(index)
 
 
-def rows_per_year(history: Dated) -> float:
+def _label_dates(index: pd.Index) -> pd.DatetimeIndex | None:
+    """The dates and times that row labels stand for, or None if most are not dates."""
+    written = pa.array(index.astype("string").fillna("").str.strip(), pa.string())
+    if not matches(written, f"{DATE}|{UNIX}").mean() > 0.5:
+        return None
+
+    def error(at: int, cause: str, _: str) -> ValueError:
+        remedy = "Drop the row, or convert the labels with pd.to_datetime(index, format=...)."
+        return ValueError(f"The row label {index[at]!r} {cause} {remedy}")
+
+    dates = parse_dates(written, error).rename(index.name)
+    if dates.has_duplicates and dates.is_normalized:  # intraday rows need their times too
+        clock = written.to_pandas().str.extract(r"(?i)(\d\d?:[\d:.]+(?: ?[ap]m)?)")[0]
+        times = pd.DatetimeIndex(
+            pd.to_datetime("1970-01-01 " + clock.fillna("0:00"), format="mixed")
+        )
+        return (dates + (times - times.normalize())).rename(index.name)
+    return dates
+
+
+def rows_per_year(history: Table) -> float:
     """How many rows of a history, or of its index, make a year.
 
     252 for daily stocks and with no dates, 365 for coins, 52 for weeks and 12 for months. Other
@@ -57,7 +87,7 @@ def rows_per_year(history: Dated) -> float:
     return float(rows_per_day) * _days_per_year(days)
 
 
-def days_per_row(history: Dated) -> float:
+def days_per_row(history: Table) -> float:
     """The calendar days that pass in one row of a history: 365 / `rows_per_year`.
 
     >>> round(10 * days_per_row(pd.bdate_range("2024-01-01", periods=100)), 1)
@@ -84,7 +114,7 @@ def _days_per_year(days: np.ndarray) -> float:
 
 
 def as_history(
-    prices: pd.DataFrame | pd.Series | ArrayLike,
+    prices: Table,
     name: str = "prices",
     *,
     kinds: Mapping[Hashable, str] | None = None,
@@ -116,10 +146,10 @@ def as_history(
     [10.0, 11.0]
     """
     history = _in_order(_as_floats(prices, name), name)
-    column_kinds = _column_kinds(kinds, history.columns, name)
-    _check_values(history, name, column_kinds, gaps)
+    kind = column_kinds(kinds, history.columns, name)
+    _check_values(history, name, kind, gaps)
     screened = ~_trusted(trust, history.columns)
-    if found := faults(history.to_numpy(), column_kinds, screened):
+    if found := faults(history.to_numpy(), kind, screened):
         lines = [
             f"{history.columns[fault.column]} {_when(history.index[fault.row])}: {fault.text}."
             for fault in found[:FAULTS_SHOWN]
@@ -133,7 +163,7 @@ def as_history(
     return history
 
 
-def _as_floats(prices: pd.DataFrame | pd.Series | ArrayLike, name: str) -> pd.DataFrame:
+def _as_floats(prices: Table, name: str) -> pd.DataFrame:
     try:
         frame = pd.DataFrame(prices)
     except (TypeError, ValueError) as error:
@@ -167,7 +197,7 @@ def _in_order(history: pd.DataFrame, name: str) -> pd.DataFrame:
     return history if dates.is_monotonic_increasing else history.sort_index()
 
 
-def _column_kinds(kinds: Mapping[Hashable, str] | None, columns: pd.Index, name: str) -> np.ndarray:
+def column_kinds(kinds: Mapping[Hashable, str] | None, columns: pd.Index, name: str) -> np.ndarray:
     if not isinstance(kinds, Mapping | None):
         raise ValueError(f"kinds is {kinds!r}; pass a dict like {{'VIX': 'volatility'}}.")
     found = np.full(len(columns), "price", dtype=object)

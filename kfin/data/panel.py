@@ -12,19 +12,21 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from kfin.data.alignment import align, date_span, listing, suspected_splits
-from kfin.data.cells import frame_cells
+from kfin.data.alignment import align, date_span, large_moves, listing
 from kfin.data.datasets import DATASETS, load_dataset
-from kfin.data.files import read_fields
-from kfin.data.history import Trust, as_history
-from kfin.data.price_table import PriceTable, ReadOptions
+from kfin.data.history import TRADING_DAYS, Trust, as_history, column_kinds, rows_per_year
+from kfin.data.reader.cells import FrameSheet
+from kfin.data.reader.files import read_fields
+from kfin.data.reader.options import ReadOptions, checked_options
+from kfin.data.reader.price_table import PriceTable
 from kfin.data.yahoo import download_yahoo
+from kfin.results import ShownAsTable
 
 NOTES_SHOWN = 5  # of each kind
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Panel:
+class Panel(ShownAsTable):
     """Aligned prices and what was done to get them. It shows as its `summary`.
 
     Attributes
@@ -37,6 +39,11 @@ class Panel:
         In the source's unit and the shape of `prices`, NaN where it gives none.
     notes : DataFrame
         The ``kind`` and the ``note`` of everything that was dropped, ignored or flagged.
+
+    Examples
+    --------
+    >>> load_panel("us20", ["AAPL"], start="2000", end="2000").notes.note[0]
+    'AAPL: -52% on 2000-09-29; check that it is not a split'
     """
 
     name: str
@@ -72,7 +79,6 @@ class Panel:
         return pd.DataFrame({"": texts}, index=kinds)
 
     def __repr__(self) -> str:
-        # Plain text, because a notebook would typeset what lies between two $ in an HTML table.
         return "\n".join(
             textwrap.fill(text, 100, initial_indent=f"{kind:16}", subsequent_indent=" " * 16)
             for kind, text in self.summary().itertuples()
@@ -87,7 +93,7 @@ def load_panel(
     *,
     defaults: Mapping[str, Mapping[str, Any]] | None = None,
     keep_gaps: bool = False,
-    read_options: Mapping[str, Any] | None = None,
+    read_options: Mapping[str, object] | None = None,
     kinds: Mapping[Hashable, str] | None = None,
     trust: Trust = False,
 ) -> Panel:
@@ -114,6 +120,8 @@ def load_panel(
         of the listed assets trade. Weekends are kept only if all assets trade on them.
     read_options : dict, optional
         Options of `read_prices` that settle an ambiguous file, such as ``{"dayfirst": True}``.
+    kinds, trust
+        As in `as_history`, which screens the result for bad ticks, splits and stale runs.
 
     Examples
     --------
@@ -127,14 +135,17 @@ def load_panel(
     if not isinstance(read_options, Mapping | None):
         raise ValueError(f"read_options is {read_options!r}; pass a dict like {{'decimal': ','}}.")
 
-    name, prices, volumes = _load(data, first, last, ReadOptions.checked(dict(read_options or {})))
+    name, prices, volumes = _load(data, first, last, checked_options(read_options or {}))
     available = date_span(prices.index)
     if assets is not None:
         prices = prices[_matching(assets, prices.columns, name)]
-    if (prices < 0).to_numpy().sum() > prices.count().sum() / 10:
-        raise ValueError(f"{name} holds many negative numbers, like returns; pass prices.")
+    kind = column_kinds(kinds, prices.columns, name)
+    positive = prices.to_numpy()[:, kind != "rate"]
+    if (positive < 0).sum() > np.isfinite(positive).sum() / 10:
+        remedy = "pass prices, or mark rates with kinds={'10 Yr': 'rate'}"
+        raise ValueError(f"{name} holds many negative numbers, like returns; {remedy}.")
     prices, notes = align(
-        prices.loc[first:last], keep_assets=assets is not None, keep_gaps=keep_gaps
+        prices.loc[first:last], kind == "rate", keep_assets=assets is not None, keep_gaps=keep_gaps
     )
     if len(prices) < 2:
         period = " to ".join("..." if day is None else f"{day:%Y-%m-%d}" for day in (first, last))
@@ -143,20 +154,21 @@ def load_panel(
             f"{name} runs from {available}, and its assets share {len(prices)} days of the period "
             f"asked for ({period}). Change start, end or assets.{causes}"
         )
+    kinds = {asset: kind for asset, kind in (kinds or {}).items() if asset in prices}
     as_history(prices, name, kinds=kinds, gaps=keep_gaps, trust=trust)
-    if (step := np.median(np.diff(prices.index) / np.timedelta64(1, "D"))) > 4:
-        notes.append(("Not daily", f"dates are {step:.0f} days apart; each counts as one day"))
-    notes += suspected_splits(prices)
+    if (rows := rows_per_year(prices)) < TRADING_DAYS:
+        notes.append(("Not daily", f"{rows:.0f} rows make a year, and a horizon counts rows"))
+    notes += large_moves(prices.drop(columns=[a for a in kinds if kinds[a] != "price"]))
     if volumes is not None:
         volumes = volumes.reindex_like(prices)
     return Panel(name, prices, volumes, pd.DataFrame(notes, columns=["kind", "note"]))
 
 
 def _load(
-    data: Any, first: pd.Timestamp | None, last: pd.Timestamp | None, options: ReadOptions
+    data: object, first: pd.Timestamp | None, last: pd.Timestamp | None, options: ReadOptions
 ) -> tuple[str, pd.DataFrame, pd.DataFrame | None]:
     if isinstance(data, pd.DataFrame):
-        table = PriceTable(frame_cells("data", data), "asset", options)
+        table = PriceTable(FrameSheet("data", data), "asset", options)
         return "DataFrame", table.read("close", options.column), table.volumes()
     if isinstance(data, str) and data in DATASETS:
         volumes = load_dataset(data, "volume") if "volume" in DATASETS[data] else None
@@ -171,7 +183,7 @@ def _load(
     return Path(data).resolve().name, *read_fields(Path(data), "close", options, volumes=True)
 
 
-def _day(value: Any, name: str) -> pd.Timestamp | None:
+def _day(value: object, name: str) -> pd.Timestamp | None:
     """The first day of a `start` such as "2020-03", or the last day of an `end`."""
     if value is None:
         return None

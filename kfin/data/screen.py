@@ -35,6 +35,8 @@ STALE_ROWS = 10  # unchanged rows; the longest exchange holidays are shorter
 STALE_CHANCE = 1e-9  # of so long a rest, given how often the asset rests nearby
 FLOOR_MOVES = 10  # a rate within this many usual moves of zero may rest there
 
+REVIVED = "is 0, a total loss, and then trades again. If 0 means no trade, make it NaN"
+
 
 class Fault(NamedTuple):
     row: int
@@ -48,6 +50,9 @@ def faults(values: Array, kinds: np.ndarray, screened: np.ndarray) -> list[Fault
     for column in np.flatnonzero(screened & _worth_a_look(values, kinds)):
         kind, levels = kinds[column], values[:, column]
         rows = np.flatnonzero(np.isfinite(levels) if kind == "rate" else levels > 0)
+        zeros = np.flatnonzero(levels[: rows.max(initial=0)] == 0) if kind == "price" else []
+        if len(zeros):
+            found.append(Fault(int(zeros[0]), int(column), REVIVED))
         levels = levels[rows]
         moves = np.diff(levels if kind == "rate" else np.log(levels))
         halted = np.diff(rows) > 1

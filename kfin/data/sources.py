@@ -30,14 +30,10 @@ def coins() -> list[str]:
 
 
 def download_panels(name: str, folder: Path) -> dict[str, pd.DataFrame]:
-    """Each field of a dataset, from source files that are kept in `folder`."""
+    """Each field of a dataset, from source files kept in `folder`. A day that one lacks is NaN."""
     panels = _coin_panels(folder) if name == "crypto106" else _stock_panels(name, folder)
     start, end = PERIODS[name]
-    panels = {field: panel.loc[start:end].rename_axis("date") for field, panel in panels.items()}
-    closes = panels["close"]
-    if incomplete := list(closes.columns[closes.isna().any()]):
-        raise OSError(f"the source lacks some days for {incomplete[:10]}")
-    return panels
+    return {field: panel.loc[start:end].rename_axis("date") for field, panel in panels.items()}
 
 
 def _stock_panels(name: str, folder: Path) -> dict[str, pd.DataFrame]:
@@ -59,5 +55,5 @@ def _coin_panels(folder: Path) -> dict[str, pd.DataFrame]:
         for (coin, _), path in zip(pairs, paths, strict=True)
     )
     candles["date"] = pd.to_datetime(candles["opened"], unit="ms")
-    wide = candles.pivot(index="date", columns="coin")
+    wide = candles.groupby(["date", "coin"]).last().unstack()
     return {field: wide[field][coins()] for field in ("close", "volume")}

@@ -4,7 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from kfin.data import price_table, read_prices, read_table
+from kfin.data import read_prices, read_table
+from kfin.data.reader import price_table
 
 DAYS = pd.DatetimeIndex(["2024-01-12", "2024-01-15", "2024-01-16"], name="date").as_unit("us")
 CLOSES = [1234.5, 1240.25, 999.0]

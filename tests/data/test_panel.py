@@ -80,15 +80,17 @@ def test_no_price_is_invented_and_every_loss_is_noted(seed, keep_gaps):
     assert lost + len(panel.prices) == len(prices[panel.prices.columns].dropna(how="all"))
 
 
-def test_splits_are_flagged_and_zeros_ignored():
+def test_splits_are_refused_unless_trusted_and_zeros_ignored():
     prices = walks("ABC")
     prices.iloc[100:, 0] /= 4
     prices.iloc[150:, 1] *= 10
     prices.iloc[20, 2] = 0
+    with pytest.raises(ValueError, match=r"(?s)A on 2023-05-22.*4-for-1.*trust=\['A', 'B'\]"):
+        load_panel(prices)
     panel = load_panel(prices, trust=True)
     first, second = panel.notes.note[panel.notes.kind == "Jump, kept"]
-    assert first.startswith("A: -75% on 2023-05-22") and "4-for-1" in first
-    assert second.startswith("B: ") and "1-for-10" in second
+    assert first.startswith("A: -75% on 2023-05-22")
+    assert second.startswith("B: +")
     assert notes(panel, "Ignored").startswith("C: 1 zero") and len(panel.prices) == 199
 
 
@@ -123,7 +125,7 @@ def test_bad_arguments(arguments, cause):
 def test_returns_and_weekly_prices_do_not_pass_for_daily_prices():
     with pytest.raises(ValueError, match="like returns"):
         load_panel(walks("AB").pct_change())
-    assert "7 days apart" in notes(load_panel(walks("AB", freq="W")), "Not daily")
+    assert "52 rows make a year" in notes(load_panel(walks("AB", freq="W")), "Not daily")
 
 
 def test_assets_that_never_overlap():

@@ -8,7 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from kfin.checks import Array
-from kfin.data.cells import HEAD_ROWS, Cells, matches, settled_by
+from kfin.data.reader.cells import HEAD_ROWS, Cells, Grid, matches
+from kfin.data.reader.options import settled_by
 
 MISSING = r"|null|nan|none|n/?a|n\.a\.|<na>|nd|[-–—.]+|#[a-z].*"
 _CURRENCY = r"(?:(?-i:[A-Z]{0,2})[$€£¥₹₩₽₺₪฿￥]|(?-i:[A-Z]{3})|kr\.?|zł|kč|fr\.|円|元)"
@@ -33,38 +34,37 @@ NUMBER = _written(rf"[.,]?\d(?:[\d.,'’]|{_SPACE})*") + " ?%?"
 
 
 def parse_numbers(
-    cells: Cells, columns: Sequence[int], decimal: str | None, *, machine_written: bool
+    cells: Cells, columns: Sequence[int], decimal: str | None, machine_written: bool
 ) -> Array:
     """These columns as a (rows, columns) array, with NaN where a cell says that it has no value.
 
     If no cell shows the decimal mark, 1.234 is taken at face value only if `machine_written`.
     """
-    stored = [cells.table.column(int(column)) for column in columns]
+    stored = [cells.columns[column] for column in columns]
     if all(pa.types.is_floating(c.type) or pa.types.is_integer(c.type) for c in stored):
-        return np.array([column.to_numpy() for column in stored], dtype=np.float64).T
+        values = np.array([c.to_numpy() for c in stored], np.float64).ravel()
+    else:
+        text = cells.text(*columns)
+        values = _from_text(cells, text, decimal or _decimal_mark(cells, text, machine_written))
+    if np.isinf(values).any():
+        raise cells.error("'inf' is not a number. Correct the cell.", np.isinf(values).argmax())
+    return values.reshape(len(columns), -1).T
 
-    text = cells.text(columns)
-    decimal = decimal or _decimal_mark(cells, text, machine_written)
+
+def _from_text(cells: Cells, text: pa.Array, decimal: str) -> Array:
     if decimal == "." or not pc.any(pc.match_substring(text, ".")).as_py():
-        with suppress(pa.ArrowInvalid):  # plain numbers, the usual case, need no patterns
+        with suppress(pa.ArrowInvalid):  # plain numbers need no patterns
             plain = text if decimal == "." else pc.replace_substring(text, ",", ".")
             filled = pc.if_else(pc.equal(plain, ""), None, plain)
-            values = filled.cast(pa.float64()).to_numpy(zero_copy_only=False)
-            if not np.isinf(values).any():
-                return values.reshape(len(columns), -1).T
-
+            return filled.cast(pa.float64()).to_numpy(zero_copy_only=False)
     readable = matches(text, _SPELLINGS[decimal])
     unread = np.flatnonzero(~readable)
-    wrong = unread[~matches(text.take(unread), MISSING)]
-    if wrong.size:
-        raise cells.error(
-            f"{text[wrong[0]].as_py()!r} is not a number with the decimal mark {decimal!r}. "
-            "Correct or empty the cell.",
-            wrong[0] % len(cells.lines),
-        )
+    if (wrong := unread[~matches(text.take(unread), MISSING)]).size:
+        cause = f"{text[wrong[0]].as_py()!r} is not a number with the decimal mark {decimal!r}."
+        raise cells.error(f"{cause} Correct or empty the cell.", wrong[0])
     values = np.full(len(text), np.nan)
     values[readable] = _to_float(text.filter(readable), decimal)
-    return values.reshape(len(columns), -1).T
+    return values
 
 
 def _to_float(text: pa.Array, decimal: str) -> Array:
@@ -77,25 +77,23 @@ def _to_float(text: pa.Array, decimal: str) -> Array:
     return values
 
 
+def mark_shown(sample: pa.Array | Grid) -> str | None:
+    """The decimal mark that some of these cells can only be read with."""
+    point, comma = (matches(sample, _SPELLINGS[mark] + " ?%?") for mark in ".,")
+    return None if (point == comma).all() else ",."[bool(point.sum() >= comma.sum())]
+
+
 def _decimal_mark(cells: Cells, text: pa.Array, machine_written: bool) -> str:
-    """The mark that the cells can only be read with: those wanted first, then the whole file's."""
-
-    def shown_by(sample: pa.Array) -> str | None:
-        point, comma = (matches(sample, _SPELLINGS[mark] + " ?%?") for mark in ".,")
-        return None if (point == comma).all() else ",."[bool(point.sum() >= comma.sum())]
-
-    if mark := shown_by(text[:HEAD_ROWS]) or shown_by(text):
+    """The mark that the cells show: those wanted first, then the whole file's."""
+    if mark := mark_shown(text[:HEAD_ROWS]) or mark_shown(text):
         return mark
     doubtful = np.flatnonzero(matches(text, r".*\d[.,]\d{3}\D*"))
     if not doubtful.size:
         return "."
-    if mark := shown_by(cells.text(range(cells.width))):
+    if mark := mark_shown(cells.text(*range(len(cells.columns)))):
         return mark
     example = text[doubtful[0]].as_py()
     if machine_written and "," not in example:
         return "."
-    raise cells.error(
-        f"the mark in {example!r} may set off decimals or thousands, and no other cell shows "
-        f"which. {settled_by('decimal', '.', ',')}",
-        doubtful[0] % len(cells.lines),
-    )
+    cause = f"the mark in {example!r} may set off decimals or thousands, and no cell shows which."
+    raise cells.error(f"{cause} {settled_by('decimal', '.', ',')}", doubtful[0])

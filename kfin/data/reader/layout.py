@@ -2,30 +2,34 @@
 
 import re
 import unicodedata
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
-from kfin.data.cells import Cells, matches, settled_by
-from kfin.data.dates import DATE, DIGITS
-from kfin.data.numerals import MISSING, NUMBER
+from kfin.data.reader.cells import Cells, Grid, Mask, Sheet, matches
+from kfin.data.reader.dates import COMPACT, DATE, DIGITS, UNIX, YEAR_FIRST
+from kfin.data.reader.numerals import MISSING, NUMBER, mark_shown
+from kfin.data.reader.options import ReadOptions
+
+MOST_DATE_COLUMNS = 8  # more, and the dates run across the page
 
 # Patterns for a heading in lower case, without accents, spaces, punctuation or units.
 _CLOSE = r"(?:px)?clos(?:e|ing)(?:last|price)?|cierre|fechamento|schluss(?:kurs)?|cloture|chiusura"
 _ROLES = {
     "adjusted": rf"adj(?:usted)?(?:{_CLOSE}|price)|adjusted|(?:{_CLOSE})adj\w*|調整後終値",
-    "close": rf"{_CLOSE}|(?:px|last)(?:last|price)|price|ultimo|zuletzt|dernier|zamkniecie|kurs"
-    "|precio|preco|prix|終値|收盘价?",
-    "last": r"last|nav|prc|settle|value",  # these are also tickers, so they count for less
+    "close": rf"{_CLOSE}|price|zamkniecie|kurs|precio|preco|prix|終値|收盘价?",
+    "latest": r"(?:px|last)(?:last|price)|ultimo|zuletzt|dernier",
+    "last": r"last|nav|(?:dly)?prc|settle|value",  # these are also tickers, so they count for less
     "open": r"open(?:ing)?(?:price)?|pxopen|apertura|abertura|eroffnung|ouverture|始値|开盘价?",
     "high": r"high(?:price)?|pxhigh|maxim[oa]|hoch|plushaut|高値|最高价?",
     "low": r"low(?:price)?|pxlow|minim[oa]|tief|plusbas|安値|最低价?",
     "volume": r"vol|(?:px)?volume\w*|volumi|wolumen|出来高|成交量",
     "quote": r"(?:bid|ask|offer|mid)(?:price)?",
-    "symbol": r"symbol|ticker|isin|permno|cusip",
+    "permno": r"l?permno",  # CRSP's identity: its tickers change and are reused
+    "symbol": r"symbol|ticker|isin|cusip",
     "name": r"asset|instrument|stock|security|code|ric|name|company|coin|pair|id",
     "date": r"(?:trade|trading|price|asof)?(?:dates?|day)|data|datum|fecha|日付|日期",
     "time": r"\w*(?:date|time)\w*|unix|epoch|ts",
@@ -37,7 +41,8 @@ _ASSET_AND_FIELD = (
     re.compile(rf"(?P<field>{_FIELD})[ ._:|-]+(?P<asset>.+)", re.IGNORECASE),
     re.compile(rf"(?P<asset>.+?)[ ._:|-]+(?P<field>{_FIELD})", re.IGNORECASE),
 )
-_PRICES = {"adjusted", "close"}
+_PRICES = {"adjusted", "close", "latest"}
+_CLOSE_RANKS = [("adjusted",), ("close",), ("latest", "last"), ("quote", None)]
 
 
 @lru_cache(maxsize=4096)
@@ -60,102 +65,100 @@ class Layout:
     values: list[int]  # those of numbers
     assets: dict[int, str]  # of each value column, where the header names assets
     wide: bool  # the header names assets and no fields
+    machine_written: bool  # so that the point in 1.234 is a decimal one
 
-    def named(self, heading: str, argument: str, among: list[int] | None = None) -> int:
+    def named(self, heading: str, argument: str, among: Sequence[int]) -> int:
         """The one column with the heading that the user gave."""
-        columns = list(range(len(self.headings))) if among is None else among
-        found = [c for c in columns if self.headings[c].casefold() == str(heading).casefold()]
+        found = [c for c in among if self.headings[c].casefold() == str(heading).casefold()]
         if len(found) != 1:
-            headings = [self.headings[column] for column in columns[:20]]
             raise self.body.error(
                 f"{argument} is {heading!r}, which {len(found)} columns are called. "
-                f"It must name exactly one of {headings}."
+                f"It must name exactly one of {[self.headings[column] for column in among[:20]]}."
             )
         return found[0]
 
-    def with_role(self, roles: set[str | None], among: list[int]) -> list[int]:
+    def with_role(self, among: Iterable[int], *roles: str | None) -> list[int]:
         return [column for column in among if role(self.headings[column]) in roles]
 
-    def field_column(self, field: str, among: list[int]) -> int:
-        """The one column of an asset that holds `field`; for "close", the adjusted one if any."""
-        ranks: list[set[str | None]] = [{field}]
-        if field == "close":
-            ranks = [{"adjusted"}, {"close", "last"}, {"quote", None}]
-        found = next(filter(None, (self.with_role(rank, among) for rank in ranks)), [])
-        # Beside an open or a high, a lone unknown column may be anything.
-        unsure = found and not role(self.headings[found[0]]) and self.with_role({"open"}, among)
-        if len(found) == 1 and not unsure:
-            return found[0]
-        headings = [self.headings[column] for column in (found or among)[:8]]
-        cause = "could be" if found else "are there, but none is"
-        raise self.body.error(
-            f"the columns {headings} {cause} the {field}. {settled_by('column', *headings[:2])}"
-        )
+    def field_columns(self, field: str, among: list[int]) -> list[int]:
+        """The columns of an asset that could hold `field`; for "close", the adjusted one if any."""
+        ranks = _CLOSE_RANKS if field == "close" else [(field,)]
+        return next(filter(None, (self.with_role(among, *rank) for rank in ranks)), [])
 
 
-def find_layout(cells: Cells, date_column: str | None) -> Layout:
-    head = cells.head
-    number = matches(head, NUMBER)
-    dated = matches(head, DATE)
-    dated[:, 0] |= matches(head[:, 0], r"(?:19|20)\d\d[01]\d[0-3]\d")
+def find_layout(sheet: Sheet, options: ReadOptions) -> Layout:
+    head = sheet.head
+    number, dated = matches(head, NUMBER), matches(head, DATE)
     words = ~(number | dated | matches(head, MISSING))
-    # Bare digits are dates only under a heading that says so, and DATA or TS may be a ticker.
-    spelled_out = 2 * dated.sum(axis=0).max() > number.any(axis=1).sum()
-    for row, column in np.argwhere(words[:-1] & number.any(axis=0)):
-        heading = head[row, column]
-        asked_for = heading.casefold() == str(date_column).casefold()
-        if asked_for or (not spelled_out and role(heading) in ("date", "time")):
-            dated[row:, column] |= matches(head[row:, column], DIGITS)
-    dated &= 2 * dated.sum(axis=0) > dated.sum(axis=0).max()  # not the date in a title
+    dated = _dated_cells(head, dated, number, words, options.date_column)
     number &= ~dated
-
-    dated_rows = np.count_nonzero(dated, axis=1) > 0
-    priced = np.flatnonzero(dated_rows & number.any(axis=1))
-    if not dated_rows.any() or dated.sum(axis=1).max() > 8:
-        raise cells.error(
-            "no column of dates was found. Give each day a row, with its date written as "
-            "2024-01-31, and separate the cells by commas, semicolons or tabs."
+    dated_rows = dated.any(axis=1)
+    if not dated_rows.any() or dated.sum(axis=1).max() > MOST_DATE_COLUMNS:
+        raise ValueError(
+            f"{sheet.source}: no column of dates was found. Give each day a row, with its date "
+            "written as 2024-01-31, and separate the cells by commas, semicolons or tabs."
         )
-    start = priced[0] if priced.size else np.flatnonzero(dated_rows)[-1]
+    priced = np.flatnonzero(dated_rows & number.any(axis=1))
+    start = first = priced[0] if priced.size else np.flatnonzero(dated_rows)[-1]
     dates = np.flatnonzero(dated[start:].any(axis=0)).tolist()
     # The body also takes in the rows just above that lack a price or have a mistyped date.
-    mistyped = matches(head[:, dates[0]], r"\d.*") & number.any(axis=1)
+    mistyped = matches(head[:, dates[0]], r"\d.*|.*\d{4}.*") & number.any(axis=1)
     while start and (dated_rows[start - 1] or mistyped[start - 1] or not any(head[start - 1])):
         start -= 1
 
     in_body = dated_rows & (np.arange(len(head)) >= start)
     # A price in an unknown spelling must reach the parser and its error, not pass for a label.
-    has_number = (number | matches(head, r"\D{0,4}\d+[.,]\d+\D{0,4}"))[in_body].sum(axis=0) > 0
-    has_words = words[in_body].any(axis=0) & ~has_number
-    others = [column for column in range(cells.width) if column not in dates]
-    labels = np.setdiff1d(np.flatnonzero(has_words), dates).tolist()
+    number[words] = matches(head[words], r"\D{0,4}\d+[.,]\d+\D{0,4}")
+    others = [column for column in range(head.shape[1]) if column not in dates]
+    has_number, has_words = number[in_body].any(axis=0), words[in_body].any(axis=0)
     filled = [column for column in others if has_number[column]]
 
     above = head[:start]
     named = [row for row in range(start) if role(above[row, dates[0]]) in ("date", "time")]
     top = header_row(above, filled or others, named)
     if top is None and len(filled) != 1:
-        raise cells.error("no header names the columns. Add a first line such as date,AAPL,MSFT.")
-    if top is None:
-        headings = ["close" if column in filled else "" for column in range(cells.width)]
-    else:
-        headings = list(above[top])
-    body = cells.rows(slice(start - len(cells.names), None))
-    values = value_columns(body, headings, [c for c in others if c not in labels], dates[0])
-    symbols = [column for column in values if role(headings[column]) == "symbol"]
-    labels, values = labels + symbols, [column for column in values if column not in symbols]
+        cause = "no header names the columns. Add a first line such as date,AAPL,MSFT."
+        raise ValueError(f"{sheet.source}: {cause}")
+    headings = list(np.where(has_number, "close", "").tolist() if top is None else above[top])
+    labels, numbers = [], []
+    for column in others:
+        asked_for = headings[column].casefold() == str(options.asset_column).casefold()
+        names_assets = asked_for or role(headings[column]) in ("symbol", "permno")
+        worded = has_words[column] and not has_number[column]
+        (labels if worded or (names_assets and has_number[column]) else numbers).append(column)
+
+    year_first = matches(head[first, dates], YEAR_FIRST).any()
+    machine_written = sheet.separator is None or bool(sheet.separator == "," and year_first)
+    floats = [c for c in numbers if role(headings[c]) not in ("name", "index", "symbol", "permno")]
+    mark = options.decimal or mark_shown(head[first : first + 4, floats])
+    body = sheet.body(start, floats, mark or ("." if machine_written else None))
+    values = value_columns(body, headings, numbers, dates[0])
 
     levels = _two_levels(above, values) or _joined_levels(headings, values)
     for column, (_, field) in levels.items():
         headings[column] = field
     assets = {column: asset for column, (asset, _) in levels.items()}
-    wide = not assets and not _are_fields([headings[column] for column in values])
+    wide = not assets and (options.wide or not _are_fields([headings[c] for c in values]))
     if wide:
         assets = {column: headings[column] for column in values}
-    return Layout(body, headings, dates, labels, values, assets, wide)
+    return Layout(body, headings, dates, labels, values, assets, wide, machine_written)
 
 
-def header_row(above: NDArray[np.object_], columns: list[int], preferred: list[int]) -> int | None:
+def _dated_cells(head: Grid, dated: Mask, number: Mask, words: Mask, heading: str | None) -> Mask:
+    """Bare digits are dates in the first column, or under a heading that says so."""
+    dated[:, :1] |= matches(head[:, :1], COMPACT)
+    spelled_out = 2 * dated.sum(axis=0).max(initial=0) > number.any(axis=1).sum()
+    for row, column in np.argwhere(words[:-1] & number.any(axis=0)):
+        asked_for = head[row, column].casefold() == str(heading).casefold()
+        # Beside real dates, DATA or TS is a ticker.
+        if asked_for or (not spelled_out and role(head[row, column]) in ("date", "time")):
+            dated[row:, column] |= matches(head[row:, column], DIGITS)
+    if not dated.any() and matches(head[:, :1], UNIX).any():
+        dated[:, :1] = matches(head[:, :1], DIGITS)
+    return dated & (2 * dated.sum(axis=0) > dated.sum(axis=0).max(initial=0))  # not one in a title
+
+
+def header_row(above: Grid, columns: list[int], preferred: list[int]) -> int | None:
     """The row that names most of `columns`: not a title above it, nor units under it."""
     counts = (above[:, columns] != "").sum(axis=1)
     full = [row for row, count in enumerate(counts) if count and 2 * count >= len(columns)]
@@ -171,12 +174,12 @@ def header_row(above: NDArray[np.object_], columns: list[int], preferred: list[i
 def value_columns(body: Cells, headings: list[str], columns: list[int], first: int) -> list[int]:
     """`columns` without the empty ones and a saved row index, unnamed or before `first`."""
     kept = []
-    for column in columns:
-        heading = headings[column]
+    for column in [*columns, *range(len(headings), len(body.columns))]:
+        heading = headings[column] if column < len(headings) else ""
         unnamed = not heading or heading.casefold().startswith("unnamed")
-        from_zero = column < first and body.rows(slice(1)).text([column]).to_pylist() == ["0"]
+        from_zero = column < first and body[:1].text(column).to_pylist() == ["0"]
         if unnamed or from_zero or (column < first and role(heading) in ("index", "name")):
-            text = body.text([column])
+            text = body.text(column)
             if column < max(first, 2) and not matches(text, r".*\d[.,]\d*[1-9].*").any():
                 continue
             if unnamed and (stray := np.flatnonzero(matches(text, NUMBER))).size:
@@ -204,7 +207,7 @@ def _are_fields(headings: list[str]) -> bool:
     )
 
 
-def _two_levels(above: NDArray[np.object_], values: list[int]) -> dict[int, tuple[str, str]]:
+def _two_levels(above: Grid, values: list[int]) -> dict[int, tuple[str, str]]:
     """(asset, field) of each column, from a row of each. A merged cell is empty after its first."""
     rows = [row for row in above if row[values[0]]][-2:]
     if len(rows) < 2:

@@ -1,0 +1,50 @@
+"""Columns under unknown headings that describe one asset, and so must not pass for several."""
+
+from itertools import combinations, permutations
+
+import numpy as np
+from numpy.linalg import norm
+
+from kfin.checks import Array
+
+MOST_FIELDS = 16  # a table with more columns is one of assets
+FEWEST_ROWS = 10  # fewer prices show no pattern
+RECENT_ROWS = 250  # enough to show one
+NEAR = 0.75  # of a day's move: the open is about 0.55 from the last close, another stock far more
+CALM, WILD = 0.05, 0.12  # median moves, in logs: a price's is under the first, a volume's over both
+
+
+def one_asset(values: Array, before_date: int) -> bool:
+    """Whether these columns hold an asset's code, its volume, or several of its daily prices."""
+    if not 1 < values.shape[1] <= MOST_FIELDS or len(values) < 2:
+        return False
+    first = values[0]
+    code = (values == first).all(axis=0) & (first % 1 == 0)
+    cash = np.isin(first, 10.0 ** np.arange(7))
+    if code[:before_date].any() or (len(values) >= 5 and (code & ~cash & (first > 1000)).any()):
+        return True
+    values = values[:, (values > 0).mean(axis=0) > 0.9]  # without changes and sparse columns
+    logs = np.log(values[(values > 0).all(axis=1)][-RECENT_ROWS:])
+    if len(logs) < FEWEST_ROWS:
+        return False
+    moves = np.median(np.abs(np.diff(logs, axis=0)), axis=0)
+    volume = (moves > WILD) & (np.median(logs, axis=0) > np.log(1000))
+    prices = logs[:, (moves > 0) & (moves < CALM)].T
+    return bool(
+        (volume.any() and len(prices))
+        or any(_tied(*pair) for pair in permutations(prices, 2))
+        or any(_high_and_low(np.array(four)) for four in combinations(prices[:8], 4))
+    )
+
+
+def _tied(one: Array, other: Array) -> bool:
+    """Whether two prices wander together, within a day's move and on either side by turns."""
+    gap = min(other[1:] - one[1:], other[1:] - one[:-1], key=norm)
+    near = norm(gap) < min(NEAR * norm(np.diff(one)), 0.5 * norm(one - one.mean()))
+    return near and norm(np.diff(gap)) > norm(gap)  # two share classes keep their distance
+
+
+def _high_and_low(bars: Array) -> bool:
+    low, one, other, high = bars[np.argsort(bars.sum(axis=1)), 1:]  # rebased series start level
+    inside = (low <= np.minimum(one, other)) & (np.maximum(one, other) <= high)
+    return inside.all() and np.diff(one > other).mean() > 0.25 and np.median(high - low) < 0.1

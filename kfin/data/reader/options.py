@@ -1,0 +1,43 @@
+"""What the user says to settle a file that reads two ways."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from kfin.checks import check_choice
+
+_CHOICES = {
+    "dayfirst": (True, False),
+    "wide": (True, False),
+    "decimal": (".", ","),
+    "duplicates": ("first", "last"),
+}
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """The book's page on users' data describes them."""
+
+    column: str | None = None
+    date_column: str | None = None
+    asset_column: str | None = None
+    wide: bool = False
+    dayfirst: bool | None = None
+    timezone: str | None = None
+    decimal: str | None = None
+    duplicates: str | None = None
+    sheet: str | None = None
+    encoding: str = "utf-8-sig"
+
+
+def checked_options(options: Mapping[str, object]) -> ReadOptions:
+    for name, value in options.items():
+        check_choice(name, "A reading option", ReadOptions.__dataclass_fields__)
+        if value is not None and value not in _CHOICES.get(name, [value]):
+            raise ValueError(f"{name} is {value!r}; choose one of {_CHOICES[name]}.")
+    return ReadOptions(**{name: value for name, value in options.items() if value is not None})  # type: ignore[arg-type]
+
+
+def settled_by(name: str, *values: object) -> str:
+    """How to pass the argument that settles an ambiguity, in Python and on the command line."""
+    choices = " or ".join(f"{name}={value!r}" for value in values)
+    return f"Pass {choices} (in a notebook, read_options={ {name: values[0]}!r})."
