@@ -1,81 +1,63 @@
-"""Reading and aligning, on simulated prices. The peer is pandas, told the file's exact layout."""
+"""The screen on real markets: what it wrongly refuses, and how many planted faults it catches."""
 
-import tempfile
 from collections.abc import Iterator
-from functools import partial
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from benchmarks.harness import Target, Timing, timing
-from kfin.data import load_dataset, load_panel, read_prices, read_table
+from benchmarks.harness import Target
+from kfin.data import as_history, load_dataset
+
+TRIALS, SIDE = 1_000, 70  # windows for each fault, and rows on each side of it
+FAULTS = {  # the rows that it spoils, what multiplies them, and the share to catch
+    "one close divided by 100": (1, 0.01, 0.99),
+    "three closes multiplied by 10": (3, 10, 0.99),
+    "one close doubled": (1, 2, 0.9),
+    "a change of unit by 100": (SIDE, 100, 0.99),
+    "a 4-for-1 split": (SIDE, 1 / 4, 0.95),
+    "a 1-for-10 split": (SIDE, 10, 0.99),
+    "a 2-for-1 split": (SIDE, 1 / 2, 0.9),
+    "20 stale closes": (20, None, 0.99),
+}
 
 
-def simulated(days: int, assets: int) -> pd.DataFrame:
-    steps = np.random.default_rng(0).normal(0, 0.015, (days, assets))
-    dates = pd.bdate_range("2015-01-01", periods=days, name="date")
-    return pd.DataFrame(100 * np.exp(steps.cumsum(axis=0)), dates).add_prefix("S").round(4)
+def refused(prices: np.ndarray) -> bool:
+    try:
+        as_history(prices)
+    except ValueError:
+        return True
+    return False
 
 
-def wide(path: Path, **options: object) -> pd.DataFrame:
-    return pd.read_csv(path, index_col=0, parse_dates=True, **options)
+def false_alarms(prices: pd.DataFrame) -> tuple[int, int]:
+    """Refusals among whole columns and windows that begin or end at a move of over 20%."""
+    values = prices.to_numpy()
+    jumps = np.argwhere(np.abs(np.diff(np.log(values), axis=0)) > np.log(1.2))
+    windows = list(values.T)
+    for before, after in [(SIDE, 2), (SIDE, 3), (0, SIDE)]:
+        windows += [values[max(row - before, 0) : row + after, column] for row, column in jumps]
+    return sum(map(refused, windows)), len(windows)
 
 
-def long(path: Path) -> pd.DataFrame:
-    rows = pd.read_csv(path, parse_dates=["date"])
-    return rows.pivot(index="date", columns="symbol", values="close")
+def caught(prices: pd.DataFrame, rows: int, factor: float | None) -> float:
+    values, rng, count = prices.to_numpy(), np.random.default_rng(2027), 0
+    for start, column in rng.integers([len(values) - 2 * SIDE, values.shape[1]], size=(TRIALS, 2)):
+        window = values[start : start + 2 * SIDE, column].copy()
+        spoilt = slice(SIDE, SIDE + rows)
+        window[spoilt] = window[spoilt] * factor if factor else window[SIDE - 1]
+        count += refused(window)
+    return count / TRIALS
 
 
-def folder(path: Path) -> pd.DataFrame:
-    return pd.concat({file.stem: wide(file)["close"] for file in path.iterdir()}, axis=1)
-
-
-def price_files(scratch: Path, days: int, assets: int) -> Iterator[Timing]:
-    prices, size = simulated(days, assets), f"{days:,} days × {assets:,} assets"
-    prices.to_csv(scratch / "wide.csv")
-    prices.to_csv(scratch / "german.csv", sep=";", decimal=",", date_format="%d.%m.%Y")
-    prices.stack().rename_axis(["date", "symbol"]).rename("close").to_csv(scratch / "long.csv")
-    prices.to_parquet(scratch / "wide.parquet")
-    (files := scratch / f"{assets}").mkdir()
-    for asset, column in prices.set_axis(prices.index.astype(str)).items():
-        column.rename("close").to_csv(files / f"{asset}.csv")
-    cases = {
-        "wide CSV": ("wide.csv", wide),
-        "decimal commas": ("german.csv", partial(wide, sep=";", decimal=",", dayfirst=True)),
-        "long CSV": ("long.csv", long),
-        "folder": (files.name, folder),
-        "Parquet": ("wide.parquet", pd.read_parquet),
-    }
-    if assets < 100:
-        prices.to_excel(scratch / "wide.xlsx")
-        cases["xlsx"] = ("wide.xlsx", partial(pd.read_excel, index_col=0))
-    for form, (name, peer) in cases.items():
-        path = scratch / name
-        peers = {"pandas, told the layout": partial(peer, path)}
-        read_prices(path)  # the warm-up
-        yield timing("read_prices", f"{form}, {size}", partial(read_prices, path), peers)
-
-    listing_days = np.random.default_rng(1).integers(-3 * days, days, assets)
-    prices.mask(np.arange(days)[:, None] < listing_days).to_csv(scratch / "late.csv")
-    yield timing("load_panel", f"late listings, {size}", partial(load_panel, scratch / "late.csv"))
-
-
-def run() -> Iterator[Target | Timing]:
-    from skfolio.datasets import load_sp500_dataset
-
-    peers = {"skfolio, already imported": load_sp500_dataset}
-    yield timing("load_dataset", "us20", partial(load_dataset, "us20"), peers)
-    yield timing("load_panel", "us20", partial(load_panel, "us20"))
-    with tempfile.TemporaryDirectory() as name:
-        scratch = Path(name)
-        yield from price_files(scratch, 500, 10)
-        yield from price_files(scratch, 2_500, 1_000)
-
-        path = scratch / "scenarios.csv"
-        for rows in (1_000, 1_000_000):
-            values = np.random.default_rng(0).normal(100, 10, (rows, 5)).round(6)
-            pd.DataFrame(values, columns=["a", "b", "c", "time", "price"]).to_csv(path, index=False)
-            peers = {"pandas.read_csv": partial(pd.read_csv, path)}
-            read_table(path)  # the warm-up
-            yield timing("read_table", f"{rows:,} scenarios × 5", partial(read_table, path), peers)
+def run() -> Iterator[Target]:
+    for name in ("us399", "crypto106"):
+        prices = load_dataset(name)
+        for spacing, rule in [("daily", "D"), ("weekly", "W"), ("monthly", "ME")]:
+            wrong, windows = false_alarms(prices.resample(rule).last().dropna())
+            note = f"of {windows:,}, most of them cut at a large move; the limits were set on these"
+            yield Target(f"{name}, {spacing}: real histories refused", wrong, "<=", 0, note)
+        for fault, (rows, factor, goal) in FAULTS.items():
+            share = caught(prices, rows, factor)
+            yield Target(
+                f"{name}: share caught of {fault}", share, ">=", goal, f"{TRIALS:,} planted"
+            )

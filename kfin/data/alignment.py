@@ -93,10 +93,12 @@ def _dropped_days(prices: pd.DataFrame, days: Mask) -> Iterator[Note]:
 
 def large_moves(prices: pd.DataFrame) -> Iterator[Note]:
     """Moves that the screen keeps because a market can make them, though so can a split."""
-    ratios = (prices / prices.ffill().shift()).to_numpy()
+    filled = prices.ffill().to_numpy()
+    with np.errstate(all="ignore"):  # after a total loss
+        ratios = filled[1:] / filled[:-1]
     large = (ratios > LARGE_MOVE) | (ratios < 1 / LARGE_MOVE) | (np.abs(ratios - 2 / 3) < 0.013)
     for day, asset in np.argwhere(large):
-        move = f"{ratios[day, asset] - 1:+.0%} on {prices.index[day]:%Y-%m-%d}"
+        move = f"{ratios[day, asset] - 1:+.0%} on {prices.index[day + 1]:%Y-%m-%d}"
         yield "Jump, kept", f"{prices.columns[asset]}: {move}; check that it is not a split"
 
 

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from kfin.checks import Table, check_choice
 from kfin.data.reader.cells import matches
-from kfin.data.reader.dates import DATE, UNIX, parse_dates
+from kfin.data.reader.dates import COMPACT, DATE, parse_dates
 from kfin.data.screen import KINDS, faults
 
 Trust: TypeAlias = bool | str | Collection[Hashable]
@@ -52,7 +52,7 @@ def as_dates(index: Table) -> pd.DatetimeIndex | None:
 def _label_dates(index: pd.Index) -> pd.DatetimeIndex | None:
     """The dates and times that row labels stand for, or None if most are not dates."""
     written = pa.array(index.astype("string").fillna("").str.strip(), pa.string())
-    if not matches(written, f"{DATE}|{UNIX}").mean() > 0.5:
+    if not matches(written, rf"{DATE}|{COMPACT}|-?\d{{9,19}}").mean() > 0.5:
         return None
 
     def error(at: int, cause: str, _: str) -> ValueError:

@@ -24,8 +24,8 @@ def stock_file(level):
     return pd.DataFrame({"Close": 1.0, "Adj Close": level + 0.123456}, days).to_csv().encode()
 
 
-def coin_file(name, month, level):
-    days = pd.date_range(month, periods=pd.Period(month).days_in_month)
+def coin_file(name, month, level, missing=()):
+    days = pd.date_range(month, periods=pd.Period(month).days_in_month).drop(list(missing))
     rows = [
         f"{day.value // 10**6},1,1,1,{level + day.day},1,1,{10 * level},1,1,1,0" for day in days
     ]
@@ -105,6 +105,15 @@ def test_coins_come_with_their_traded_value(server):
     assert panel.prices.shape == (16, 2)
     assert panel.prices.loc["2021-08-03"].to_dict() == {"BTC": 1003, "ADA": 53}
     assert panel.volumes.iloc[0].tolist() == [10_000, 500]
+
+
+def test_a_day_that_one_coin_lacks_is_a_gap(server, monkeypatch):
+    name = "ADAUSDT-1d-2021-07"
+    content = coin_file(name, "2021-07", 50, missing=["2021-07-25"])
+    monkeypatch.setitem(FILES, f"/ADAUSDT/1d/{name}.zip", content)
+    monkeypatch.setitem(FILES, f"/ADAUSDT/1d/{name}.zip.CHECKSUM", sha256(content).encode())
+    assert load_dataset("crypto106").count().to_dict() == {"BTC": 16, "ADA": 15}
+    assert "2021-07-25: no price for ADA" in " ".join(load_panel("crypto106").notes.note)
 
 
 @pytest.mark.parametrize("fault, wait", [("truncated", 1), ("altered", 1), (503, 1), (429, 30)])

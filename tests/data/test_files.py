@@ -102,6 +102,32 @@ def test_number_spellings(save, closes):
     same(read_prices(save(lines("Date;Price", "{d:%F};{a}", closes))), WIDE[["A"]])
 
 
+@pytest.mark.parametrize("header", ["", "time,close\n", "t,close\n"])
+@pytest.mark.parametrize("unit", ["s", "ms"])
+@pytest.mark.parametrize("first", ["1962-01-02", "1969-07-01", "1972-06-01", "2024-01-12"])
+def test_unix_times_of_any_year_with_or_without_a_header(save, header, unit, first):
+    days = pd.date_range(first, periods=200, name="date", unit="us")
+    rows = [f"{count},{n}.5\n" for n, count in enumerate(days.as_unit(unit).asi8)]
+    same(read_prices(save(header + "".join(rows))), pd.DataFrame({"A": np.arange(200) + 0.5}, days))
+
+
+@pytest.mark.parametrize("time", ["", " 15:00:00"])
+def test_a_time_zone_is_never_ignored(save, time):
+    with pytest.raises(ValueError, match="line 2.*no offset.*Asia/Tokyo"):
+        read_prices(save(lines("date,close", "{d:%F}" + time + ",{a}")), timezone="Asia/Tokyo")
+
+
+def test_crsp_assets_are_permnos_and_a_negative_price_is_a_midpoint(save):
+    rows = ["FB,13407,20220608,196.64", "META,13407,20220609,-184", "META,21413,20220608,11.7"]
+    prices = read_prices(save("\n".join(["TICKER,PERMNO,date,PRC", *rows, ",21413,20220609,0"])))
+    assert prices.fillna(-1).to_dict("list") == {"13407": [196.64, 184], "21413": [11.7, -1]}
+
+
+@pytest.mark.parametrize("last", ["Last", "Last Price"])
+def test_the_close_comes_before_the_last_trade(save, last):
+    same(read_prices(save(lines(f"Date,{last},Close", "{d:%F},{b},{a}"))), WIDE[["A"]])
+
+
 def test_fields_and_the_adjusted_close(save):
     header = "open,Close/Last,Adj. Close**,Vol.,Change %,Date"
     path = save(lines(header, "1,{b},{a},2.5M,-1.2%,{d:%F}") + "null,null,null,-,,2024-01-17")
@@ -230,6 +256,72 @@ def test_bars_under_unknown_headings_are_not_four_assets(save):
     with pytest.raises(ValueError, match="open, high, low and close.*column="):
         read_prices(path)
     np.testing.assert_array_equal(read_prices(path, column="Päätös").A, ends[:, 1])
+
+
+def daily_bars(days, seed):
+    rng = np.random.default_rng(seed)
+    ticks = 50 * np.exp(rng.normal(0, 0.004, days * 20).cumsum()).reshape(days, 20)[:, 4:].round(2)
+    bars = {"Stkcd": 600519, "Opnprc": ticks[:, 0], "Hiprc": ticks.max(axis=1)}
+    bars |= {"Loprc": ticks.min(axis=1), "Clsprc": ticks[:, -1]}
+    bars["Dnshrtrd"] = rng.lognormal(13, 0.4, days).round()
+    return pd.DataFrame(bars, pd.bdate_range("2023-01-02", periods=days, name="Trddt"))
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize(
+    "headings",
+    [
+        "Stkcd Opnprc Clsprc",
+        "Stkcd Clsprc",
+        "Opnprc Clsprc",
+        "Hiprc Loprc Clsprc",
+        "Clsprc Dnshrtrd",
+    ],
+)
+def test_any_of_one_assets_fields_are_refused_and_no_wrong_column_is_offered(save, headings, seed):
+    bars = daily_bars(120, seed)[headings.split()]
+    path = save(bars.to_csv())
+    with pytest.raises(ValueError, match=r"look like one asset's.*column=\.\.\..*wide=True"):
+        read_prices(path)
+    np.testing.assert_array_equal(read_prices(path, column="Clsprc").A, bars.Clsprc)
+    assert list(read_prices(path, wide=True)) == headings.split()
+
+
+def test_a_stocks_code_is_neither_a_price_nor_a_duplicate(save):
+    header = "Stkcd,Trddt,Opnprc,Clsprc"
+    one, other = (lines(header, code + ",{d:%F},{b},{a}") for code in ("000001", "000002"))
+    with pytest.raises(ValueError, match="look like one asset's"):
+        read_prices(save(one))
+    path = save(one + other.replace("999.0", "5.5"))
+    with pytest.raises(ValueError, match="Pass asset_column='Stkcd'"):
+        read_prices(path)
+    with pytest.raises(ValueError, match=r"\['Opnprc', 'Clsprc'\] could be the close"):
+        read_prices(path, asset_column="Stkcd")
+    last = read_prices(path, asset_column="Stkcd", column="Clsprc").iloc[-1]
+    assert last.to_dict() == {"000001": 999, "000002": 5.5}
+
+
+def test_share_classes_cash_and_rebased_series_are_assets(save):
+    close = daily_bars(250, 0).Clsprc
+    premium = 1.01 * np.exp(np.random.default_rng(1).normal(0, 0.001, 250))
+    prices = pd.DataFrame({"GOOGL": close, "GOOG": close * premium, "CASH": 100})
+    for table in (prices, 100 * prices / prices.iloc[0]):
+        assert read_prices(save(table.to_csv())).shape == (250, 3)
+
+
+@pytest.mark.parametrize("fault, cause", [("12o.5", "not a number"), ("1,2", "no heading")])
+def test_a_fault_far_below_the_header_names_its_line(save, fault, cause):
+    rows = ["A title", "", *daily_bars(300, 0)[["Clsprc"]].to_csv().splitlines()]
+    rows[250] = f"{rows[250][:10]},{fault}"
+    with pytest.raises(ValueError, match=f"line 251: .*{cause}"):
+        read_prices(save("\n".join(rows)))
+
+
+def test_a_first_date_is_never_lost_silently(save):
+    text = lines("Date,Price", '"{d:%b %d, %Y}",{a}')
+    same(read_prices(save(text.replace(" ", "\xa0"))), WIDE[["A"]])
+    with pytest.raises(ValueError, match="line 2.*not a date"):
+        read_prices(save(text.replace("Jan 12", "Jn 12")))
 
 
 @pytest.mark.parametrize(

@@ -94,6 +94,28 @@ def test_splits_are_refused_unless_trusted_and_zeros_ignored():
     assert notes(panel, "Ignored").startswith("C: 1 zero") and len(panel.prices) == 199
 
 
+def test_a_stale_close_is_refused():
+    prices = walks("AB")
+    prices.iloc[-60:, 1] = prices.iloc[-60, 1]
+    with pytest.raises(ValueError, match="B on .*stays at"):
+        load_panel(prices)
+
+
+def test_a_total_loss_is_kept_for_a_backtest_and_a_lone_zero_is_a_gap():
+    prices = walks("ABC")
+    prices.iloc[150:, 0] = prices.iloc[70, 1] = prices.iloc[:5, 2] = 0
+    kept = load_panel(prices, keep_gaps=True).prices
+    assert (kept == 0).sum().tolist() == [50, 0, 0] and kept.isna().sum().tolist() == [0, 1, 5]
+
+
+def test_rates_keep_their_zeros_and_signs():
+    prices = walks("AR").eval("R = (R - 100) / 10")
+    prices.iloc[0, 1] = 0
+    panel = load_panel(prices, kinds={"R": "rate"})
+    assert panel.notes.empty and (prices.R < 0).any()
+    pd.testing.assert_frame_equal(panel.prices, prices, check_freq=False)
+
+
 def test_the_checksum_follows_the_data_and_not_the_file(tmp_path):
     prices = walks("AB")
     prices[::-1].to_csv(tmp_path / "p.csv", sep=";", decimal=",")

@@ -21,6 +21,8 @@ def one_asset(values: Array, before_date: int) -> bool:
     first = values[0]
     code = (values == first).all(axis=0) & (first % 1 == 0)
     cash = np.isin(first, 10.0 ** np.arange(7))
+    if cash.all():  # series rebased to one level
+        return False
     if code[:before_date].any() or (len(values) >= 5 and (code & ~cash & (first > 1000)).any()):
         return True
     values = values[:, (values > 0).mean(axis=0) > 0.9]  # without changes and sparse columns
@@ -30,21 +32,25 @@ def one_asset(values: Array, before_date: int) -> bool:
     moves = np.median(np.abs(np.diff(logs, axis=0)), axis=0)
     volume = (moves > WILD) & (np.median(logs, axis=0) > np.log(1000))
     prices = logs[:, (moves > 0) & (moves < CALM)].T
+    has_neighbour = (np.abs(prices[:, None] - prices).mean(axis=2) < CALM).sum(axis=1) > 1
+    calm, prices = len(prices), prices[has_neighbour]
     return bool(
-        (volume.any() and len(prices))
+        (volume.any() and calm)
         or any(_tied(*pair) for pair in permutations(prices, 2))
         or any(_high_and_low(np.array(four)) for four in combinations(prices[:8], 4))
     )
 
 
 def _tied(one: Array, other: Array) -> bool:
-    """Whether two prices wander together, within a day's move and on either side by turns."""
+    """Whether two prices wander together, a day's range apart. Share classes keep a steady gap."""
     gap = min(other[1:] - one[1:], other[1:] - one[:-1], key=norm)
-    near = norm(gap) < min(NEAR * norm(np.diff(one)), 0.5 * norm(one - one.mean()))
-    return near and norm(np.diff(gap)) > norm(gap)  # two share classes keep their distance
+    move, size, change = norm(np.diff(one)), norm(gap), norm(np.diff(gap))
+    open_and_close = size < min(NEAR * move, change)
+    high_and_low = len(gap) >= 4 * FEWEST_ROWS and size < 2 * move < 4 * change
+    return bool(size < norm(one - one.mean()) / 2 and (open_and_close or high_and_low))
 
 
 def _high_and_low(bars: Array) -> bool:
-    low, one, other, high = bars[np.argsort(bars.sum(axis=1)), 1:]  # rebased series start level
+    low, one, other, high = bars[np.argsort(bars.sum(axis=1))]
     inside = (low <= np.minimum(one, other)) & (np.maximum(one, other) <= high)
     return inside.all() and np.diff(one > other).mean() > 0.25 and np.median(high - low) < 0.1

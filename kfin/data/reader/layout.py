@@ -92,7 +92,7 @@ def find_layout(sheet: Sheet, options: ReadOptions) -> Layout:
     words = ~(number | dated | matches(head, MISSING))
     dated = _dated_cells(head, dated, number, words, options.date_column)
     number &= ~dated
-    dated_rows = dated.any(axis=1)
+    dated_rows = np.count_nonzero(dated, axis=1) > 0
     if not dated_rows.any() or dated.sum(axis=1).max() > MOST_DATE_COLUMNS:
         raise ValueError(
             f"{sheet.source}: no column of dates was found. Give each day a row, with its date "
@@ -120,7 +120,8 @@ def find_layout(sheet: Sheet, options: ReadOptions) -> Layout:
         cause = "no header names the columns. Add a first line such as date,AAPL,MSFT."
         raise ValueError(f"{sheet.source}: {cause}")
     headings = list(np.where(has_number, "close", "").tolist() if top is None else above[top])
-    labels, numbers = [], []
+    labels: list[int] = []
+    numbers: list[int] = []
     for column in others:
         asked_for = headings[column].casefold() == str(options.asset_column).casefold()
         names_assets = asked_for or role(headings[column]) in ("symbol", "permno")
