@@ -12,7 +12,7 @@ TORCH := $(if $(PIP_FIND_LINKS),$(addprefix --find-links ,$(PIP_FIND_LINKS)),--t
 INSTALL := $(UV) pip install --quiet --compile-bytecode --python "$(BIN)/python" $(TORCH) -c constraints.txt
 
 .DEFAULT_GOAL := help
-.PHONY: help install reproduce test lint lab book bench refresh results pretrained constraints clean
+.PHONY: help install reproduce test test-lowest lint lab book bench refresh results pretrained constraints clean
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z]+:.*## / {printf "  make %-12s %s\n", $$1, $$2}' Makefile
@@ -26,6 +26,11 @@ reproduce: $(STAMP) ## Run all notebooks and build the book from them (PROFILE=p
 test: lint ## Run ruff, mypy, import-linter, pytest and nbval
 	"$(BIN)/pytest" -q
 	"$(BIN)/pytest" -q --nbval --nbval-current-env --nbval-sanitize-with notebooks/nbval.cfg notebooks
+
+test-lowest: | $(UV) ## Run pytest on the lowest versions that pyproject.toml allows, in .venv-lowest
+	$(UV) venv --quiet --clear --python $(PYTHON) .venv-lowest
+	$(UV) pip install --quiet --python .venv-lowest/bin/python $(TORCH) --resolution lowest-direct -e ".[dev]"
+	.venv-lowest/bin/pytest -q
 
 lint: $(STAMP) ## Run the static checks alone
 	"$(BIN)/ruff" check .
