@@ -1,23 +1,34 @@
-"""ConditionalGenerator against known laws, and its speed beside a Gaussian process."""
+"""ConditionalGenerator against known laws, and on later dates beside three forecasters."""
 
-from collections.abc import Callable, Iterator
-from functools import partial
+import os
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
 
 import numpy as np
-from sklearn.gaussian_process import GaussianProcessRegressor
-from sklearn.gaussian_process.kernels import RBF, WhiteKernel
+import pandas as pd
+from arch import arch_model
+from quantile_forest import RandomForestQuantileRegressor
+from scipy.signal import lfilter
+from statsmodels.regression.quantile_regression import QuantReg
 
-from benchmarks.harness import Target, Timing, timing
-from kfin import ConditionalGenerator
-from kfin.rkhs.known_laws import (
+import kfin
+from benchmarks.harness import Target
+from benchmarks.known_laws import (
     CONDITIONS,
     KNOWN_LAWS,
     correlations,
     slope_and_deviation,
     turning_pair,
 )
+from kfin import ConditionalGenerator
 
-SEEDS = range(100, 105)
+SEEDS = range(100, 115)
+LEVELS = np.r_[0.01, (np.arange(20) + 0.5) / 20]  # the tail, then a grid that sums to the CRPS
+# The method was developed on eight other stocks of us20.
+STOCKS = ["AAPL", "BAC", "CVX", "HD", "JPM", "LLY", "MSFT", "PFE", "WMT", "XOM"]
+SPLITS = [("1990", "2007", "2008"), ("2010", "2019", "2020")]  # fit from, fit to, score from
+OUTCOMES = {"Next day's return": 1, "Five-day volatility": 5}
 
 
 def errors(method: str, seed: int) -> list[float]:
@@ -31,11 +42,13 @@ def errors(method: str, seed: int) -> list[float]:
     distances = [law.distance(fit(*law.sample(1_000, rng)), rng) for law in laws]
     turning = correlations(fit(*turning_pair(1_000, rng))) - np.tanh(CONDITIONS)
     X, y = rng.standard_normal((400, 15)), rng.standard_normal(400)
-    invented = fit(X, y).mean(X).std()
-    return [abs(slope - 0.8), abs(deviation - 0.6), *distances, np.abs(turning).mean(), invented]
+    slow = lfilter([1], [1, -0.98], X[:, :2], axis=0)
+    overlapping = np.convolve(y, np.full(5, 5**-0.5), "same")
+    invented = [fit(*pair).mean(pair[0]).std() for pair in ((X, y), (slow, overlapping))]
+    return [abs(slope - 0.8), abs(deviation - 0.6), *distances, np.abs(turning).mean(), *invented]
 
 
-def accuracy() -> Iterator[Target]:
+def known_laws() -> Iterator[Target]:
     goals = {
         "Linear Gaussian pair, N = 1,000: error of the slope": 0.06,
         "Linear Gaussian pair, N = 1,000: error of the conditional deviation": 0.06,
@@ -43,68 +56,112 @@ def accuracy() -> Iterator[Target]:
         "Two branches, N = 1,000: mean KS distance": 0.06,
         "Correlation that turns with x, N = 1,000: mean error": 0.1,
         "15 conditions of pure noise, N = 400: spread of conditional means, in deviations": 0.15,
+        "2 slow conditions and overlapping noise, N = 400: the same spread": 0.15,
     }
-    medians = (
-        np.median([errors(method, seed) for seed in SEEDS], axis=0)
-        for method in ("residual", "nadaraya_watson", "paper")
+    ours = np.array([errors("residual", seed) for seed in SEEDS])
+    others = (
+        np.median([errors(method, seed) for seed in SEEDS[:3]], axis=0)
+        for method in ("nadaraya_watson", "paper")
     )
-    for (what, goal), ours, baseline, paper in zip(goals.items(), *medians, strict=True):
-        peers = f"Nadaraya–Watson {baseline:.3f}, as in the paper {paper:.3f}"
-        yield Target(what, ours, "<=", goal, f"median of {len(SEEDS)} seeds; {peers}")
+    for (what, goal), own, baseline, paper in zip(goals.items(), ours.T, *others, strict=True):
+        note = f"median of {len(SEEDS)} seeds, worst {own.max():.3f}; on 3 of them, "
+        note += f"Nadaraya–Watson {baseline:.3f} and as in the paper {paper:.3f}"
+        yield Target(what, np.median(own), "<=", goal, note)
 
 
-def fitting(x: np.ndarray, y: np.ndarray, *options: str, **more: str) -> Callable[[], object]:
-    return partial(ConditionalGenerator(*options, **more, rng=0).fit, x, y)
+def crps(quantiles: np.ndarray, outcomes: np.ndarray) -> float:
+    misses = outcomes[:, None] - quantiles[:, 1:]
+    return 2 * np.maximum(LEVELS[1:] * misses, (LEVELS[1:] - 1) * misses).mean()
 
 
-def speed() -> Iterator[Timing]:
-    rng = np.random.default_rng(1)
-    x, y = KNOWN_LAWS["curved"].sample(1_000, rng)
-    process = GaussianProcessRegressor(RBF() + WhiteKernel())
-    peer = "scikit-learn Gaussian process (normal laws only)"
-    fit_peer = {peer: lambda: process.fit(x[:, None], y)}
-    yield timing("ConditionalGenerator.fit", "1,000 × (1 + 1)", fitting(x, y), fit_peer)
-    for method in ("nadaraya_watson", "triangular", "paper"):
-        yield timing(
-            f"ConditionalGenerator({method!r}).fit", "1,000 × (1 + 1)", fitting(x, y, method)
+def by_generator(X: np.ndarray, y: np.ndarray, later: np.ndarray) -> np.ndarray:
+    draws = ConditionalGenerator(rng=0).fit(X, y).sample(later, 2_000, rng=0)[:, :, 0]
+    return np.sort(draws)[:, (LEVELS * 2_000).round().astype(int)]
+
+
+def by_regression(X: np.ndarray, y: np.ndarray, later: np.ndarray) -> np.ndarray:
+    model = QuantReg(y, np.c_[np.ones(len(X)), X])
+    slopes = np.column_stack([model.fit(level, p_tol=1e-4).params for level in LEVELS])
+    return np.sort(np.c_[np.ones(len(later)), later] @ slopes)
+
+
+def by_forest(X: np.ndarray, y: np.ndarray, later: np.ndarray) -> np.ndarray:
+    """With the leaf size that does best on the last fifth of the fitted dates."""
+
+    def forecast(leaf: int, trees: int, end: int, at: np.ndarray) -> np.ndarray:
+        forest = RandomForestQuantileRegressor(
+            trees, min_samples_leaf=leaf, max_samples_leaf=None, max_features=0.5, random_state=0
         )
-    encoded = fitting(x, y, latent="encoded")
-    yield timing("ConditionalGenerator(latent='encoded').fit", "1,000 × (1 + 1)", encoded)
+        return forest.fit(X[:end], y[:end]).predict(at, quantiles=list(LEVELS))
 
-    model = ConditionalGenerator(rng=0).fit(x, y)
+    cut = 4 * len(X) // 5
+    best = min((25, 75, 200), key=lambda leaf: crps(forecast(leaf, 15, cut, X[cut:]), y[cut:]))
+    return forecast(best, 30, len(X), later)
 
-    def draw_from_process(at: np.ndarray, count: int) -> np.ndarray:
-        mean, deviation = process.predict(at, return_std=True)
-        return rng.normal(mean[:, None], deviation[:, None], (len(at), count))
 
-    for conditions, count in ((10, 100), (1_000, 1_000), (10_000, 1)):
-        at = rng.standard_normal((conditions, 1))
-        yield timing(
-            "ConditionalGenerator.sample",
-            f"{conditions:,} conditions × {count:,} draws",
-            partial(model.sample, at, count, rng),
-            {peer: partial(draw_from_process, at, count)},
+def by_garch(returns: pd.Series, fitted: pd.Series, later: pd.Index, days: int) -> np.ndarray:
+    """Student GJR-GARCH, filtered through all dates, times the fitted dates' ratios to it."""
+    model = arch_model(returns, o=1, dist="t")
+    result = model.fit(first_obs=fitted.index[0], last_obs=fitted.index[-1], disp="off")
+    variances = result.forecast(horizon=days, start=fitted.index[0]).variance
+    scale, mean = variances.mean(axis=1) ** 0.5, result.params["mu"] * (days == 1)
+    ratios = np.quantile((fitted - mean) / scale[fitted.index], LEVELS)
+    return mean + np.outer(scale[later], ratios)
+
+
+def score(closes: pd.Series, vix: pd.Series, days: int, split: tuple[str, str, str]) -> dict:
+    returns = 100 * np.log(closes).diff().dropna()
+    recent = {span: (returns**2).rolling(span).mean() ** 0.5 for span in (5, 21, 63)}
+    outcome = returns.shift(-1) if days == 1 else recent[5].shift(-5)
+    table = pd.DataFrame({"VIX": vix, **recent, "y": outcome}).dropna()
+    fitted, later = table[split[0] : split[1]].iloc[:-days], table[split[2] :]
+    X, y, at = fitted.to_numpy()[:, :-1], fitted["y"].to_numpy(), later.to_numpy()[:, :-1]
+    forecasts = {
+        "kfin": by_generator(X, y, at),
+        "quantile regression": by_regression(X, y, at),
+        "GJR-GARCH": by_garch(returns, fitted["y"], later.index, days),
+        "quantile forest": by_forest(X, y, at),
+    }
+    real, beyond = later["y"].to_numpy(), (at > X.max(axis=0)).any(axis=1)
+    return {
+        name: pd.Series(
+            {
+                "crps": crps(q, real),
+                "breaches": (real < q[:, 0])[beyond].sum(),
+                "days": beyond.sum(),
+            }
         )
-    size = f"{len(at):,} conditions"
-    yield timing(
-        "ConditionalGenerator.mean",
-        size,
-        lambda: model.mean(at),
-        {peer: lambda: process.predict(at)},
-    )
-    with_deviation = {peer: lambda: process.predict(at, return_std=True)}
-    yield timing(
-        "ConditionalGenerator.covariance", size, lambda: model.covariance(at), with_deviation
-    )
-
-    for rows, inputs, outputs in ((150, 600, 100), (100_000, 3, 1), (2_500, 1_000, 1_000)):
-        X, Y = rng.standard_normal((rows, inputs)), rng.standard_normal((rows, outputs))
-        Y += np.sin(X[:, :1])
-        yield timing(
-            "ConditionalGenerator.fit", f"{rows:,} × ({inputs:,} + {outputs:,})", fitting(X, Y)
-        )
+        for name, q in forecasts.items()
+    }
 
 
-def run() -> Iterator[Target | Timing]:
-    yield from accuracy()
-    yield from speed()
+def later_dates(vix: pd.Series) -> Iterator[Target]:
+    prices = kfin.load_dataset("us20")
+    for outcome, days in OUTCOMES.items():
+        cases = [
+            pd.DataFrame(score(prices[s], vix, days, split)) for s in STOCKS for split in SPLITS
+        ]
+        scores, totals = pd.DataFrame([case.loc["crps"] for case in cases]), sum(cases)
+        ratios = scores.rdiv(scores.pop("kfin"), axis=0)
+        note = f"median of {len(STOCKS)} stocks × {len(SPLITS)} splits"
+        for peer, ratio in ratios.items():
+            spread = f"{note}; better in {(ratio < 1).sum()}, worst {ratio.max():.3f}"
+            yield Target(f"{outcome}: CRPS over that of {peer}", ratio.median(), "<=", 1, spread)
+        best = ratios.max(axis=1)
+        what = f"{outcome}: CRPS over that of each case's best peer, chosen with hindsight"
+        yield Target(what, best.median(), "<=", 1, f"{note}; worst {best.max():.3f}")
+        shares = totals.loc["breaches"] / totals.loc["days"]
+        note = ", ".join(f"{peer} {share:.1%}" for peer, share in shares[1:].items())
+        note = f"{totals.loc['days', 'kfin']:.0f} days; {note}"
+        what = f"{outcome}: breaches of the 1% quantile beyond the fitted range"
+        yield Target(what, shares["kfin"], "<=", 0.04, note)
+
+
+def run() -> Iterator[Target]:
+    yield from known_laws()
+    path = Path(os.environ.get("KFIN_DATA", ""), "vix.csv.gz")
+    if not path.is_file():
+        print("The later dates need vix.csv.gz (date, VIX) in KFIN_DATA, and are left out.")
+        return
+    with warnings.catch_warnings(action="ignore"):  # the peers' optimisers
+        yield from later_dates(pd.read_csv(path, index_col=0, parse_dates=True)["VIX"])

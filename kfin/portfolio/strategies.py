@@ -12,8 +12,8 @@ from kfin.finance.strategy import Past, Strategy
 from kfin.parallel import one_blas_thread
 from kfin.portfolio.indicators import SPANS, capm_returns, market_indicators
 from kfin.portfolio.optimize import MAX_ASSETS, mean_variance
-from kfin.rkhs.conditional import ConditionalGenerator
-from kfin.rkhs.conditional_mean import is_gain
+from kfin.rkhs.conditioning.generator import ConditionalGenerator
+from kfin.rkhs.conditioning.ridge import is_gain
 
 
 def equal_weight(past: Past) -> Array:

@@ -1,4 +1,4 @@
-from .conditional import ConditionalGenerator as ConditionalGenerator
+from .conditioning.generator import ConditionalGenerator as ConditionalGenerator
 from .encoder import KernelEncoder as KernelEncoder
 from .generation.generator import KernelGenerator as KernelGenerator
 from .generation.scores import fidelity as fidelity

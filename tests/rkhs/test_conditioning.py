@@ -1,20 +1,22 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.signal import lfilter
 from scipy.special import ndtr
 from scipy.stats import ks_2samp
 from sklearn.linear_model import Ridge
 
 import kfin
-from kfin.rkhs.conditional import LATENTS, METHODS, ConditionalGenerator
-from kfin.rkhs.conditional_mean import Conditions, standardise
-from kfin.rkhs.known_laws import (
+from benchmarks.known_laws import (
     CONDITIONS,
     KNOWN_LAWS,
     correlations,
     slope_and_deviation,
     turning_pair,
 )
+from kfin.rkhs.conditioning.generator import LATENTS, METHODS, ConditionalGenerator
+from kfin.rkhs.conditioning.ridge import Conditions
+from kfin.rkhs.scaling import standardised
 
 
 def fit(X, Y, method="residual", latent="identity"):
@@ -85,20 +87,82 @@ def test_moments_are_those_of_the_draws(method):
         np.testing.assert_allclose(scaled, np.corrcoef(draws.T), atol=0.05)
 
 
-def test_left_out_errors_are_those_of_refitting():
+@pytest.mark.parametrize("block", [1, 7])
+def test_left_out_errors_are_those_of_refitting(block):
     x, y = KNOWN_LAWS["curved"].sample(30, 0)
-    basis = Conditions(standardise(x[:, None])[0]).bases(np.arange(1))[1]
+    basis = Conditions(standardised(x[:, None]), np.random.default_rng(0)).bases(np.arange(1))[2]
     weights = np.linspace(0.5, 1.5, 30)
     y -= weights @ y / 30
-    slopes, errors = basis.ridge((y * weights**0.5)[:, None], weights)
+    slopes, errors = basis.ridge((y * weights**0.5)[:, None], weights, block)
     features = basis.features - weights @ basis.features / 30
     pull = features.T @ (weights * (y - features @ slopes[:, 0]))
     penalty = pull @ slopes[:, 0] / (slopes**2).sum()  # from the normal equations
     for row in range(0, 30, 7):
-        rest = np.arange(30) != row
+        rest = np.arange(30) // block != row // block
         refit = Ridge(penalty).fit(features[rest], y[rest], weights[rest])
         expected = y[row] - refit.predict(features[[row]])[0]
         assert errors[row, 0] / weights[row] ** 0.5 == pytest.approx(expected, rel=1e-5)
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("outputs", [1, 5])
+def test_mean_and_scale_keep_their_trend_beyond_the_data(outputs, seed):
+    rng = np.random.default_rng(seed)
+    X, noise = rng.uniform(1, 3, (1_000, 2)), rng.standard_normal((1_000, outputs))
+    model = fit(X, (X[:, :1] * noise - 3 * X[:, 1:]))
+    assert model.covariance([9.0, 2.0])[0].diagonal() ** 0.5 == pytest.approx(9, rel=0.3)
+    assert model.mean([2.0, 9.0])[0] == pytest.approx(-27, rel=0.1)
+
+
+def test_a_scale_that_rises_both_ways_goes_on_rising():
+    x, noise = np.random.default_rng(0).standard_normal((2, 1_500))
+    deviations = fit(x, (0.2 + np.abs(x)) * noise).covariance([-8.0, 8.0]).ravel() ** 0.5
+    assert (deviations > 4.5).all() and (deviations < 16).all()
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_lognormal_outcome_stays_lognormal(seed):
+    x, noise = np.random.default_rng(seed).standard_normal((2, 1_000))
+    at = np.array([-7.0, -2.0, 0.0, 2.0, 4.0])
+    logs = np.log(fit(x, np.exp(0.5 * x + 0.5 * noise)).sample(at, 4_000, rng=0)[:, :, 0])
+    np.testing.assert_allclose(logs.mean(axis=1), 0.5 * at, atol=0.35)
+    np.testing.assert_allclose(logs.std(axis=1), 0.5, atol=0.05)
+
+
+def test_an_outcome_with_zeros_is_never_negative():
+    rng = np.random.default_rng(0)
+    x = rng.uniform(1, 3, 500)
+    draws = fit(x, np.maximum(x * rng.standard_normal(500), 0)).sample([-50, 2, 9], 2_000, rng=0)
+    assert draws.min() == 0
+    np.testing.assert_allclose((draws == 0).mean(axis=1), 0.5, atol=0.07)
+
+
+def test_overlapping_outcomes_of_slow_conditions_give_no_signal():
+    spreads = []
+    for seed in range(8):
+        rng = np.random.default_rng(seed)
+        X = lfilter([1], [1, -0.98], rng.standard_normal((800, 2)), axis=0)
+        y = np.convolve(rng.standard_normal(809), np.ones(10), "valid")
+        spreads.append(fit(X, y).mean(X).std() / y.std())
+    assert np.mean(spreads) < 0.03
+
+
+def test_a_sorted_table_is_learnt_as_well_as_any():
+    x, y = KNOWN_LAWS["curved"].sample(1_000, 0)
+    assert KNOWN_LAWS["curved"].distance(fit(np.sort(x), y[x.argsort()]), 0) < 0.06
+
+
+def test_rows_are_paired_by_label_and_a_refit_starts_from_the_seed():
+    x, y = map(pd.Series, KNOWN_LAWS["linear"].sample(100, 0))
+    model = fit(x, y)
+    draws = model.sample(0.5, 5)
+    np.testing.assert_array_equal(model.fit(x, y.sort_values()).sample(0.5, 5), draws)
+
+
+def test_the_summary_names_what_each_step_depends_on():
+    X = pd.DataFrame(np.random.default_rng(0).uniform(1, 3, (600, 3)), columns=["a", "b", "c"])
+    y = (X["a"] + X["b"] ** 2 * np.random.default_rng(1).normal(0, 0.1, 600)).rename("y")
+    assert fit(X, y).summary().loc["y"].tolist() == ["a", "b", "none", False]
 
 
 def test_the_constructors_seed_also_fixes_the_draws():
@@ -150,7 +214,7 @@ def test_labels_are_matched_and_saved(tmp_path):
         (lambda: ConditionalGenerator().sample([0.0], 1), "call fit first"),
         (lambda: fit(range(5), range(4)), "X has 5 rows and Y has 4"),
         (lambda: fit([0, 1, np.nan], range(3)), "X holds nan"),
-        (lambda: fit(pd.Series(range(5)), pd.Series(range(5))[::-1]), "label their rows"),
+        (lambda: fit(pd.Series(range(5)), pd.Series(range(6))[1:]), "other row labels"),
         (lambda: fit(range(5), range(5)).sample([[0, 0]], 1), "x has 2 columns"),
         (lambda: fit(range(5), range(5)).sample(0, 0), "n is 0"),
         (lambda: fit(range(5), range(5)).sample(0, 10**10), "past the limit"),

@@ -8,7 +8,7 @@ from scipy.special import ndtr
 from scipy.stats import ks_1samp
 
 from kfin.checks import Array, Seed
-from kfin.rkhs.conditional import ConditionalGenerator
+from kfin.rkhs.conditioning.generator import ConditionalGenerator
 
 CONDITIONS = np.linspace(-1.5, 1.5, 9)
 

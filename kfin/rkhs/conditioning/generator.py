@@ -1,7 +1,8 @@
 """The law of Y given X = x, by the construction of section 5 and by its correction."""
 
-from collections.abc import Callable
-from typing import Any, Self
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from typing import Annotated, Self
 
 import numpy as np
 import pandas as pd
@@ -9,6 +10,7 @@ import pandas as pd
 from kfin.checks import (
     Array,
     Seed,
+    Table,
     as_finite,
     as_matrix,
     check_choice,
@@ -17,14 +19,16 @@ from kfin.checks import (
     check_limit,
     check_result_size,
     column_labels,
+    match_rows,
 )
 from kfin.parallel import one_blas_thread
-from kfin.results import labelled
-from kfin.rkhs.conditional_law import LocalLaw, fit_law
-from kfin.rkhs.conditional_mean import Conditions
-from kfin.rkhs.kernel_map import KernelMap, standardise
-from kfin.rkhs.permutations import transport_permutation
+from kfin.results import Model, labelled
+from kfin.rkhs.conditioning.laws import LocalLaw, ResidualLaw, fit_law, fit_local
+from kfin.rkhs.conditioning.ridge import Conditions
+from kfin.rkhs.kernel_map import KernelMap
+from kfin.rkhs.permutations import check_point_count, transport_permutation
 from kfin.rkhs.points import normal_points
+from kfin.rkhs.scaling import Scaling
 from kfin.storage import storable
 
 METHODS = ("residual", "triangular", "paper", "nadaraya_watson")
@@ -32,25 +36,18 @@ LATENTS = ("identity", "encoded")
 MAX_CONDITIONAL_ROWS = 100_000  # rows that a ConditionalGenerator learns from
 MAX_CONDITIONAL_COLUMNS = 20_000  # conditions plus outputs of a ConditionalGenerator
 
-_BLOCK_VALUES = 2**20
-_QUADRATURE_POINTS = 1_024
+_BLOCK_VALUES = 2**20  # of working memory: 8 MB
+_QUADRATURE_POINTS = 1_024  # Sobol points, for a decoder's moments to about 1%
+_SKEWED = 0.5  # the skewness of a lognormal law whose deviation is a sixth of its mean
 
 
 @storable()
+@dataclass(frozen=True, eq=False)
 class Decoder:
-    """The kernel map from latents (eta_x, eta_y) to Y, once they are matched with rows of (X, Y).
+    """The kernel map from latents (eta_x, eta_y) to Y, and the eta_y that its moments sum over."""
 
-    The matching counts a step in eta_x `rigidity` times. As that grows, each row keeps its own
-    eta_x, and the transport tends to the triangular one of Knothe and Rosenblatt.
-    """
-
-    def __init__(
-        self, points: Array, noise: Array, values: Array, rigidity: float, rng: np.random.Generator
-    ) -> None:
-        held = rigidity * points
-        order = transport_permutation(np.hstack([held, noise]), np.hstack([held, values]))
-        self.map = KernelMap(np.hstack([points, noise]), values[order], "exponential")
-        self.nodes = normal_points(_QUADRATURE_POINTS, values.shape[1], rng)
+    map: KernelMap
+    nodes: Annotated[Array, "Q P"]
 
     def _decode(self, points: Array, noise: Array) -> Array:
         shape = (len(points), *noise.shape[-2:])
@@ -71,7 +68,7 @@ class Decoder:
 
 
 @storable()
-class ConditionalGenerator:
+class ConditionalGenerator(Model):
     r"""Draw from the law of Y given X = x, as :math:`y = D(\eta_x, \eta_y)`.
 
     :math:`\eta_x` is the latent of x and :math:`\eta_y` is noise. Draws have the conditional law
@@ -95,9 +92,10 @@ class ConditionalGenerator:
 
     Notes
     -----
-    Cross-validation treats the rows as independent. With more than three outputs, they share
-    their smoothing, and the shape of the law is judged on three principal components. Outside
-    the range of X, the mean fades back towards a constant.
+    Beyond the range of X, mean and scale keep their trend. An output that is never negative and is
+    skewed to the right, such as a volatility, stays so. Rows that resemble their neighbours, as
+    dates do, are left out in blocks, so pass them in their order. With more than three outputs,
+    they share their smoothing, and the law's shape is judged on three principal components.
 
     Examples
     --------
@@ -109,6 +107,19 @@ class ConditionalGenerator:
     (2, 500, 1)
     """
 
+    method: str
+    latent: str
+    rng: Seed
+    conditions_: list[Hashable] | None
+    columns_: list[Hashable] | None
+    n_rows_: int
+    x_scaling_: Scaling
+    y_scaling_: Scaling
+    lowest_: Array
+    encoder_: KernelMap | None
+    law_: ResidualLaw | LocalLaw | Decoder
+    stream_: np.random.Generator
+
     def __init__(
         self, method: str = "residual", *, latent: str = "identity", rng: Seed = None
     ) -> None:
@@ -117,56 +128,76 @@ class ConditionalGenerator:
         self.rng = rng
 
     @one_blas_thread
-    def fit(self, X: Any, Y: Any) -> Self:
+    def fit(self, X: Table, Y: Table) -> Self:
         """Learn from conditions `X`, (N, Dx) or (N,), and outputs `Y`, (N, Dy) or (N,)."""
-        X, Y = _as_columns(X, "X"), _as_columns(Y, "Y")
+        X, Y = _as_columns(X, "X"), _as_columns(match_rows(Y, X, "Y"), "Y")
         inputs, outputs = as_matrix(X, "X", min_rows=3), as_matrix(Y, "Y")
         (count, width), total = inputs.shape, inputs.shape[1] + outputs.shape[1]
         if len(outputs) != count:
             raise ValueError(f"X has {count} rows and Y has {len(outputs)}; pass them in pairs.")
-        both_labelled = isinstance(X, pd.DataFrame) and isinstance(Y, pd.DataFrame)
-        if both_labelled and not X.index.equals(Y.index):
-            raise ValueError(
-                "X and Y label their rows differently; align them, or pass X.to_numpy() to pair "
-                "the rows by position."
-            )
         check_limit(count, "The number of rows", MAX_CONDITIONAL_ROWS, "pass a subsample")
         check_limit(total, "The number of columns", MAX_CONDITIONAL_COLUMNS, "pass fewer")
-        self.stream_ = rng = np.random.default_rng(self.rng)
-        shuffled = rng.permutation(count)  # so that the first rows can stand for all
-        self.conditions_, self.columns_, self.n_rows_ = column_labels(X), column_labels(Y), count
-        points, self.x_mean_, self.x_scale_ = standardise(inputs[shuffled])
-        values, self.y_mean_, self.y_scale_ = standardise(outputs[shuffled])
+        rng, encoder = np.random.default_rng(self.rng), None
+        x_scaling, y_scaling = Scaling.of(inputs), Scaling.of(outputs)
+        positive = (outputs.min(axis=0) >= 0) & (self.method == "residual")
+        positive &= np.mean(y_scaling.standardise(outputs * positive) ** 3, axis=0) > _SKEWED
+        y_scaling.mean[positive] = 0.0
+        points, values = x_scaling.standardise(inputs), y_scaling.standardise(outputs)
 
-        self.encoder_ = None
-        interpolates = self.method in ("paper", "triangular")
-        if interpolates or self.latent == "encoded":
+        if self.method in ("paper", "triangular") or self.latent == "encoded":
+            check_point_count(count)
             normal = normal_points(count, total, rng)
             normal = normal[transport_permutation(points, normal[:, :width])]
         if self.latent == "encoded":
             # The map learns the departure from x, to which it falls back outside the data. With a
             # centre at every row it would also learn the noise of the matching, and lose x.
-            centres = min(1 + count // 20, 100)
-            self.encoder_ = KernelMap(points, normal[:, :width] - points, "exponential", centres)
-            points = points + self.encoder_(points)
-        self.law_: Any
-        if interpolates:
-            rigidity = count**0.25 if self.method == "triangular" else 1.0
-            self.law_ = Decoder(points, normal[:, width:], values, rigidity, rng)
+            rows, centres = rng.permutation(count), min(1 + count // 20, 100)
+            departures = normal[rows, :width] - points[rows]
+            encoder = KernelMap(points[rows], departures, "exponential", centres)
+            points = points + encoder(points)
+        if self.method == "residual":
+            self.law_ = fit_law(Conditions(points, rng), values, positive)
+        elif self.method == "nadaraya_watson":
+            self.law_ = fit_local(Conditions(points, rng), values)[0]
         else:
-            fit = fit_law if self.method == "residual" else LocalLaw
-            self.law_ = fit(Conditions(points), values)
+            # As a step in x counts for more, each row keeps its own x: the Knothe-Rosenblatt map.
+            held, noise = (
+                points * count ** (0.25 * (self.method == "triangular")),
+                normal[:, width:],
+            )
+            order = transport_permutation(np.hstack([held, noise]), np.hstack([held, values]))
+            decoder = KernelMap(np.hstack([points, noise]), values[order], "exponential")
+            self.law_ = Decoder(decoder, normal_points(_QUADRATURE_POINTS, total - width, rng))
+        self.conditions_, self.columns_, self.n_rows_ = column_labels(X), column_labels(Y), count
+        self.x_scaling_, self.y_scaling_, self.encoder_ = x_scaling, y_scaling, encoder
+        self.lowest_, self.stream_ = np.where(positive, outputs.min(axis=0) / 1e3, -np.inf), rng
         return self
 
-    def _encode(self, x: Any) -> Array:
+    def summary(self) -> pd.DataFrame:
+        """For each output, the conditions that its mean, its scale and its noise depend on."""
+        if not hasattr(self, "law_"):
+            return super().summary()
+        names, law = pd.Index(self.conditions_ or range(len(self.x_scaling_.mean))), self.law_
+        noise = law.noise if isinstance(law, ResidualLaw) else law
+        steps = {}
+        if isinstance(law, ResidualLaw):
+            for step, models in (("mean", law.means), ("scale", [s.model for s in law.scales])):
+                steps[step] = [_listed(names[m.columns]) for m in models for _ in m.level]
+        steps["noise"] = [_listed(names[getattr(noise, "columns", slice(None))])] * len(
+            self.lowest_
+        )
+        return pd.DataFrame(steps, self.columns_).assign(positive=self.lowest_ >= 0)
+
+    def _encode(self, x: Table) -> Array:
         check_fitted(self, "law_")
-        width = len(self.x_mean_)
+        width = len(self.x_scaling_.mean)
         if isinstance(x, pd.Series) and width > 1:
             x = x.to_frame().T
         elif not isinstance(x, pd.DataFrame) and (x := as_finite(x, "x")).ndim < 2:
             x = x.reshape(-1, 1) if width == 1 else x.reshape(1, -1)
-        points = as_matrix(x, "x", columns=self.conditions_, width=width) - self.x_mean_
-        points /= np.where(self.x_scale_, self.x_scale_, np.inf)
+        points = self.x_scaling_.standardise(
+            as_matrix(x, "x", columns=self.conditions_, width=width)
+        )
         return points if self.encoder_ is None else points + self.encoder_(points)
 
     def _in_blocks(self, points: Array, work: Callable[[Array], Array], *shape: int) -> Array:
@@ -178,21 +209,24 @@ class ConditionalGenerator:
             result[start : start + size] = work(points[start : start + size])
         return result
 
-    def sample(self, x: Any, n: int, rng: Seed = None) -> Array:
+    def _in_units(self, values: Array) -> Array:
+        values *= self.y_scaling_.scale
+        values += self.y_scaling_.mean
+        return values.clip(self.lowest_, out=values) if self.lowest_.max() >= 0 else values
+
+    def sample(self, x: Table, n: int, rng: Seed = None) -> Array:
         """`n` draws for each row of the (M, Dx) conditions `x`: (M, n, Dy), in the order of Y."""
         points, n = self._encode(x), check_count(n, "n")
         generator = self.stream_ if rng is None else np.random.default_rng(rng)
         draws = self._in_blocks(
-            points, lambda block: self.law_.sample(block, n, generator), n, len(self.y_mean_)
+            points, lambda block: self.law_.sample(block, n, generator), n, len(self.lowest_)
         )
-        draws *= self.y_scale_
-        draws += self.y_mean_
-        return draws
+        return self._in_units(draws)
 
-    def mean(self, x: Any) -> Any:
+    def mean(self, x: Table) -> Array | pd.DataFrame:
         """E[Y | X = x] with no sampling noise: (M, Dy), a DataFrame if Y had labels."""
-        means = self._in_blocks(self._encode(x), self.law_.mean, len(self.y_mean_))
-        means = means * self.y_scale_ + self.y_mean_
+        means = self._in_blocks(self._encode(x), self.law_.mean, len(self.lowest_))
+        means = self._in_units(means)
         if self.columns_ is None:
             return means
         has_rows = isinstance(x, pd.DataFrame) or (
@@ -200,16 +234,20 @@ class ConditionalGenerator:
         )
         return labelled(means, x.index if has_rows else None, self.columns_)
 
-    def covariance(self, x: Any) -> Array:
+    def covariance(self, x: Table) -> Array:
         """Cov[Y | X = x] with no sampling noise: (M, Dy, Dy), in the order of Y."""
-        points, scale = self._encode(x), self.y_scale_
+        points, scale = self._encode(x), self.y_scaling_.scale
         matrices = self._in_blocks(points, self.law_.covariance, len(scale), len(scale))
         matrices *= np.outer(scale, scale)
         return matrices
 
 
-def _as_columns(values: Any, name: str) -> Any:
+def _as_columns(values: Table, name: str) -> Table:
     if isinstance(values, pd.Series | pd.DataFrame):
         return pd.DataFrame(values)
     array = as_finite(values, name)
     return array[:, None] if array.ndim == 1 else array
+
+
+def _listed(names: pd.Index) -> str:
+    return f"{len(names)} conditions" if len(names) > 6 else ", ".join(map(str, names)) or "none"

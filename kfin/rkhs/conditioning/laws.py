@@ -1,0 +1,219 @@
+"""Laws of Y given X made by reweighting the sample: Nadaraya-Watson, alone or on residuals."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Annotated
+
+import numpy as np
+from scipy.linalg import eigh
+
+from kfin.checks import Array
+from kfin.rkhs.conditioning.ridge import Conditions, Indices
+from kfin.rkhs.conditioning.trend import (
+    ConditionalMean,
+    ConditionalScale,
+    constant,
+    fit_mean,
+    fit_scale,
+)
+from kfin.rkhs.kernels import profile, squared_distances
+from kfin.rkhs.scaling import Scaling, standardised
+from kfin.storage import storable
+
+_FEW_OUTPUTS = 3  # up to here each output has its own smoothing, and a density can be estimated
+_VALIDATED_ROWS = 1_500  # validation takes time and memory as the square of this
+_BANDWIDTHS = 0.55 ** np.arange(7)  # per root of the number of columns
+_BLURS = np.array([0.02, 0.05, 0.12, 0.25, 0.5])  # in standard deviations
+_LARGEST_BLUR = 0.25  # of a draw: more would thin its tails
+_NEIGHBOURS = 20  # that even a remote condition draws from
+
+
+def _reach(squared: Array) -> Array:
+    """What is added to the squared bandwidth so that a remote condition still has neighbours."""
+    last = min(_NEIGHBOURS, squared.shape[1] - 1)
+    return np.partition(squared, last, axis=1)[:, last, None] / 4
+
+
+def _quick_gaussian(squared: np.ndarray, variances: Array) -> np.ndarray:
+    """In single precision, which is enough to choose by. The cut keeps products from underflow."""
+    exponents = squared * (-0.5 / variances).astype(np.float32)
+    return np.exp(exponents.clip(-40, out=exponents), out=exponents)
+
+
+def _leading_components(values: Array) -> tuple[Array, float]:
+    """Up to three whitened principal components, and the log of the volume that they divide by."""
+    standard, deviation = standardised(values), Scaling.of(values).scale
+    wide = standard.shape[1] > len(standard)
+    square = standard @ standard.T if wide else standard.T @ standard
+    top = max(len(square) - _FEW_OUTPUTS, 0), len(square) - 1
+    variances, axes = eigh(square, subset_by_index=top, check_finite=False)
+    kept = variances > 1e-10 * len(values)
+    components = standardised(axes[:, kept] if wide else standard @ axes[:, kept])
+    volume = (
+        np.log(variances[kept] / len(values)).sum() / 2 + np.log(deviation[deviation > 0]).sum()
+    )
+    return components, volume
+
+
+@storable()
+@dataclass(frozen=True, eq=False)
+class LocalLaw:
+    """Row i of `values` has a probability proportional to k(x, x_i), and draws are blurred."""
+
+    values: Annotated[Array, "N P"]
+    points: Annotated[Array, "N C"]
+    columns: Annotated[Indices, "C"]
+    bandwidth: float
+    blur: float
+
+    def _weights(self, points: Array) -> Array:
+        """(len(points), N), or one row for all if the conditions do not matter."""
+        if not self.columns.size:
+            return np.full((1, len(self.values)), 1 / len(self.values))
+        squared = squared_distances(points[:, self.columns], self.points)
+        weights = profile("gaussian", squared / (self.bandwidth**2 + _reach(squared)))
+        return weights / weights.sum(axis=1, keepdims=True)
+
+    def mean(self, points: Array) -> Array:
+        return self._weights(points) @ self.values
+
+    def covariance(self, points: Array) -> Array:
+        weights = self._weights(points)
+        centred = (self.values - (weights @ self.values)[:, None]) * np.sqrt(weights)[:, :, None]
+        return centred.transpose(0, 2, 1) @ centred
+
+    def sample(self, points: Array, count: int, rng: np.random.Generator) -> Array:
+        """Blur a row by the difference of two others, in a mix that keeps mean and covariance."""
+        weights, size = self._weights(points), len(self.values)
+        if self.columns.size:
+            offsets = np.arange(len(points))[:, None]
+            levels = rng.random((3, len(points), count)) + offsets
+            rows = np.searchsorted(np.cumsum(weights), levels) - size * offsets
+            rows = rows.clip(0, size - 1)
+        else:
+            rows = rng.integers(size, size=(3, len(points), count))
+        kept = np.sqrt(1 - self.blur**2)
+        draws = self.values.take(rows[1], axis=0) - self.values.take(rows[2], axis=0)
+        draws *= self.blur / np.sqrt(2)
+        draws += (kept * self.values).take(rows[0], axis=0)
+        draws += (1 - kept) * (weights @ self.values)[:, None]
+        return draws
+
+
+def fit_local(conditions: Conditions, values: Array) -> tuple[LocalLaw, Array]:
+    """The columns, bandwidth and blur that make left-out rows likeliest, and their log densities.
+
+    Without a clear gain from x no column is used, and this is the marginal law.
+    """
+    components, volume = _leading_components(values)
+    rows = conditions.shuffled[:_VALIDATED_ROWS]
+    tested, chosen, bandwidth = components[rows], np.arange(0), np.inf
+    count, width = tested.shape
+    if not width:
+        return LocalLaw(values, values[:, :0], chosen, bandwidth, 0.0), np.zeros(count)
+    apart = squared_distances(tested, tested)
+    bumps = _quick_gaussian(apart.astype(np.float32)[:, None], _BLURS[:, None] ** 2)
+    heights = (np.sqrt(2 * np.pi) * _BLURS) ** -width
+    # A heavy-tailed floor keeps one outlier from setting the smoothing for all.
+    floor = (1 + (tested**2).sum(axis=1, keepdims=True)) ** (-(width + 1) / 2) / count
+    together = np.nonzero(rows[:, None] // conditions.block == rows // conditions.block)
+
+    def score(weights: Array) -> tuple[Array, float]:
+        weights[together] = 0.0
+        totals = weights.sum(axis=1, keepdims=True)
+        logs = np.log((bumps @ weights[:, :, None])[:, :, 0] / totals * heights + floor)
+        best = logs.sum(axis=0).argmax()
+        return logs[:, best], min(_BLURS[best], _LARGEST_BLUR)
+
+    marginal, blur = score(np.ones((count, count), np.float32))
+    likeliest, (first, second) = marginal, np.triu_indices(width)
+    shapes = [components, np.cos(2 * components), components[:, first] * components[:, second]]
+    for columns in conditions.column_sets(np.hstack(shapes)):
+        points = conditions.points[np.ix_(rows, columns)]
+        squared = squared_distances(points, points).astype(np.float32)
+        reach, widths = _reach(squared), _BANDWIDTHS * np.sqrt(len(columns))
+        for tried in widths[widths**2 > min(np.median(reach) / 2, 0.99)]:
+            logs, its_blur = score(_quick_gaussian(squared, tried**2 + reach))
+            if logs.sum() > likeliest.sum() and conditions.is_gain(logs - marginal):
+                likeliest, blur, chosen = logs, its_blur, columns
+                bandwidth = tried * (count / len(values)) ** (1 / (4 + len(columns)))
+    law = LocalLaw(values, conditions.points[:, chosen], chosen, bandwidth, blur)
+    return law, likeliest - volume
+
+
+def _predict(models: Sequence[Callable[[Array], Array]], points: Array) -> Array:
+    return np.hstack([model(points) for model in models])
+
+
+@storable()
+@dataclass(frozen=True, eq=False)
+class ResidualLaw:
+    """m(x) + s(x) z, with kernel estimates m and s, and z from the local law of the residuals."""
+
+    means: list[ConditionalMean]
+    scales: list[ConditionalScale]
+    noise: LocalLaw
+
+    def mean(self, points: Array) -> Array:
+        shift = _predict(self.scales, points) * self.noise.mean(points)
+        return _predict(self.means, points) + shift
+
+    def covariance(self, points: Array) -> Array:
+        scale = _predict(self.scales, points)
+        return scale[:, :, None] * self.noise.covariance(points) * scale[:, None]
+
+    def sample(self, points: Array, count: int, rng: np.random.Generator) -> Array:
+        draws = self.noise.sample(points, count, rng)
+        draws *= _predict(self.scales, points)[:, None]
+        draws += _predict(self.means, points)[:, None]
+        return draws
+
+
+def _fit_mean_and_scale(
+    conditions: Conditions, values: Array, is_positive: bool
+) -> tuple[ConditionalMean, ConditionalScale, Array, Array]:
+    """Both models, and for each row left out, its residual and its scale."""
+    if is_positive:  # all is scale, and the residual is a positive ratio
+        scale, scales = fit_scale(conditions, values)
+        return constant(np.zeros(values.shape[1])), scale, values / scales, scales
+    mean, means = fit_mean(conditions, values)
+    scale, scales = fit_scale(conditions, np.abs(values - means))
+    if values.shape[1] == 1 and scale.model.columns.size:
+        # Once more, now that it is known which rows are the precise ones.
+        mean, means = fit_mean(
+            conditions, values, np.maximum(scales, scales.mean() / 3)[:, 0] ** -2
+        )
+        scale, scales = fit_scale(conditions, np.abs(values - means))
+    residuals = (values - means) / scales
+    return mean, scale, residuals - residuals.mean(axis=0), scales
+
+
+def _fit_residual(
+    conditions: Conditions, values: Array, positive: np.ndarray
+) -> tuple[ResidualLaw, Array]:
+    cuts = np.flatnonzero(np.diff(positive) | (len(positive) <= _FEW_OUTPUTS)) + 1
+    groups = zip(np.hsplit(values, cuts), positive[np.r_[0, cuts]], strict=True)
+    fits = [_fit_mean_and_scale(conditions, *group) for group in groups]
+    means, scales, residuals, sizes = map(list, zip(*fits, strict=True))
+    noise, density = fit_local(conditions, np.hstack(residuals))
+    sizes = np.hstack(sizes)[conditions.shuffled[: len(density)]]
+    return ResidualLaw(means, scales, noise), density - np.log(sizes).sum(axis=1)
+
+
+def fit_law(conditions: Conditions, values: Array, positive: np.ndarray) -> ResidualLaw | LocalLaw:
+    """The residual law, in which the `positive` outputs are a scale times a ratio.
+
+    Two others replace it if they are clearly likelier: a mean plus noise for those outputs too,
+    and plain reweighting, which suits an x that moves probability between modes that stay put.
+    """
+    law, density = _fit_residual(conditions, values, positive)
+    if law.noise.columns.size and len(positive) <= _FEW_OUTPUTS:
+        if positive.any():
+            additive, its_density = _fit_residual(conditions, values, np.zeros_like(positive))
+            if conditions.is_gain(its_density - density):
+                law, density = additive, its_density
+        plain, its_density = fit_local(conditions, values)
+        if conditions.is_gain(its_density - density):
+            return replace(plain, blur=0.0) if positive.any() else plain
+    # A blur would carry the smallest ratios below 0.
+    return replace(law, noise=replace(law.noise, blur=0.0)) if positive.any() else law

@@ -1,0 +1,159 @@
+"""The conditional mean and scale: flat unless the data say otherwise, and straight beyond them."""
+
+from dataclasses import dataclass
+from itertools import takewhile
+from typing import Annotated
+
+import numpy as np
+from scipy.linalg import solve_triangular
+
+from kfin.checks import Array
+from kfin.rkhs.conditioning.ridge import STANDARD_ERRORS, Conditions, Indices, left_out
+from kfin.rkhs.kernels import expand
+from kfin.rkhs.scaling import Scaling
+from kfin.storage import storable
+
+_SMALLEST_SCALE = 0.15  # of the average: no straight line is believed below it
+_SLIGHTLY = 0.5  # standard errors: the gain that a more flexible fit must show over a plainer one
+_PLAINLY = 1.5  # the same, to leave a line, or along dates, where each crisis bends a curve anew
+_CLUSTERED = (
+    1.0  # standard errors that show a scale to vary along dates, where it nearly always does
+)
+_LONG_TAIL = 1.0  # a skewness of the conditions, along which an exponential would overshoot
+_SMOOTH = 4.0  # a length scale, in standard deviations, at which a kernel is nearly straight
+_EDGE_BLOCKS, _EDGE_SHARE = 2, 0.025  # a column's most extreme values, too few to pin a curve
+
+
+@storable()
+@dataclass(frozen=True, eq=False)
+class ConditionalMean:
+    """A level, plus a plane and Gaussian kernels in some of the columns, if any.
+
+    Outside the `box`, the kernels go on with the slope of their last standard deviation.
+    """
+
+    level: Annotated[Array, "P"]
+    columns: Annotated[Indices, "C"]
+    slopes: Annotated[Array, "C P"]
+    box: Annotated[Array, "2 C"]
+    scale: float
+    centres: Annotated[Array, "M C"]
+    coefficients: Annotated[Array, "M P"]
+
+    def __call__(self, points: Array) -> Array:
+        points = points[:, self.columns]
+        values = self.level + points @ self.slopes
+        if len(self.centres):
+            inside = points.clip(*self.box)
+            curve, past = self._curve(inside), np.linalg.norm(points - inside, axis=1)[:, None]
+            if (out := past[:, 0] > 0).any():
+                inner = inside[out] - (points - inside)[out] / past[out]
+                curve[out] += past[out] * (curve[out] - self._curve(inner))
+            values += curve
+        return values
+
+    def _curve(self, points: Array) -> Array:
+        return expand("gaussian", points / self.scale, self.centres, self.coefficients)
+
+
+def constant(level: Array) -> ConditionalMean:
+    """The mean that depends on no column."""
+    none = np.empty((0, len(level)))
+    return ConditionalMean(level, np.arange(0), none, np.empty((2, 0)), np.inf, none[:, :0], none)
+
+
+def fit_mean(
+    conditions: Conditions,
+    targets: Array,
+    weights: Array | None = None,
+    pilot: ConditionalMean | None = None,
+    evidence: float = STANDARD_ERRORS,
+) -> tuple[ConditionalMean, Array]:
+    """E[targets | conditions] by kernel ridge regression, and its (N, P) left-out predictions.
+
+    Left-out error chooses the columns and the length scale. A fit must beat the plain mean by
+    `evidence` standard errors, unless a `pilot` has done so, and then any plainer fit too.
+    """
+    count, deviation = len(targets), Scaling.of(targets).scale
+    weights = np.ones(count) if weights is None else weights / weights.mean()
+    mean, roots = weights @ targets / count, np.sqrt(weights)[:, None]
+    standard = (targets - mean) / np.where(deviation, deviation, np.inf) * roots
+    best, errors = None, left_out(standard, standard[:, :0], weights, conditions.block)
+    flat, margin, finest = errors, 0.0, min(pilot.scale, _SMOOTH) / 4 if pilot else 0.0
+    for columns in conditions.column_sets(targets):
+        for basis in takewhile(lambda basis: basis.scale > finest, conditions.bases(columns)):
+            slopes, misses = basis.ridge(standard, weights, conditions.block)
+            is_shown = pilot or conditions.is_closer(misses, flat, evidence)
+            if is_shown and conditions.is_closer(misses, errors, margin):
+                best, errors = (basis, slopes * deviation), misses
+                margin = _SLIGHTLY if len(basis.centres) and conditions.block == 1 else _PLAINLY
+    if best is None:
+        return constant(mean), np.tile(mean, (count, 1))
+    basis, slopes = best
+    points, (curved, straight) = (
+        conditions.points[:, basis.columns],
+        np.split(slopes, [len(basis.centres)]),
+    )
+    edge = min(_EDGE_BLOCKS * conditions.block, int(_EDGE_SHARE * count))
+    model = ConditionalMean(
+        mean - weights @ basis.features @ slopes / count,
+        basis.columns,
+        straight if len(straight) else np.zeros((len(basis.columns), len(mean))),
+        np.sort(points, axis=0)[[edge, -1 - edge]],
+        basis.scale,
+        points[basis.centres] / basis.scale,
+        np.ascontiguousarray(solve_triangular(basis.factor, curved)),
+    )
+    return model, targets - errors * deviation / roots
+
+
+@storable()
+@dataclass(frozen=True, eq=False)
+class ConditionalScale:
+    """A positive function: `model` above a floor or, if there is a `turn`, its exponential.
+
+    Past `turn`, its height at the data's edge, the exponential goes on as a straight line.
+    """
+
+    model: ConditionalMean
+    floor: Annotated[Array, "P"]
+    turn: Annotated[Array, "P"] | None = None
+
+    def __call__(self, points: Array) -> Array:
+        return self.link(self.model(points))
+
+    def link(self, values: Array) -> Array:
+        if self.turn is not None:
+            values = np.exp(np.minimum(values, self.turn)) * (1 + (values - self.turn).clip(0))
+        return np.maximum(values, self.floor)
+
+
+def fit_scale(conditions: Conditions, sizes: Array) -> tuple[ConditionalScale, Array]:
+    """E[sizes | conditions] for (N, P) sizes of at least 0, and its left-out predictions.
+
+    Noise grows with the size, so a pilot fit on logarithms weighs the rows, as in a gamma
+    regression. The logarithm of the result is modelled instead if that is likelier.
+    """
+    average = np.where(sizes.any(axis=0), sizes.mean(axis=0), 1.0)
+    offset = np.maximum(np.quantile(sizes, 0.25, axis=0), average / 100)  # for sizes near 0
+    evidence = STANDARD_ERRORS if conditions.block == 1 else _CLUSTERED
+    pilot, logs = fit_mean(conditions, np.log(sizes + offset), evidence=evidence)
+    if not pilot.columns.size:
+        return ConditionalScale(constant(average), average), np.tile(average, (len(sizes), 1))
+    limits = np.log([offset / 100, sizes.max(axis=0) + offset])
+    logs = logs.clip(np.log(offset), limits[1])
+    logs += np.log(np.mean(sizes / np.exp(logs), axis=0) + 1e-12)
+    usual = (np.exp(logs) / average).mean(axis=1)
+    model, values = fit_mean(conditions, sizes, usual**-2, pilot)
+    plain = ConditionalScale(model, np.minimum(_SMALLEST_SCALE * average, offset / 2))
+    if np.mean(conditions.points[:, pilot.columns] ** 3) > _LONG_TAIL:
+        return plain, plain.link(values)
+    for _ in range(2):  # Newton steps, after which nothing is left of the offset
+        model, logs = fit_mean(conditions, logs + sizes / np.exp(logs) - 1, pilot=pilot)
+        logs = logs.clip(*limits)
+    curved = ConditionalScale(model, offset / 100, logs.max(axis=0))
+    fits = (plain, plain.link(values)), (curved, curved.link(logs))
+    first, second = ((sizes / scale + np.log(scale)).sum(axis=1) for _, scale in fits)
+    # Of two equal fits, the one with no kernel extrapolates better.
+    margin = _PLAINLY * (bool(len(curved.model.centres)) - bool(len(plain.model.centres)))
+    return fits[conditions.is_gain((first - second)[conditions.shuffled], margin)]
