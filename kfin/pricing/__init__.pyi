@@ -1,3 +1,5 @@
+from .book import BookSurrogate as BookSurrogate
+from .calls import import_named as import_named
 from .calls import import_pricer as import_pricer
 from .calls import split_table as split_table
 from .calls import total_of as total_of
@@ -12,8 +14,11 @@ from .pricers import Book as Book
 from .pricers import MonteCarloBasketCall as MonteCarloBasketCall
 from .pricers import example_pricers as example_pricers
 from .reverse import ReverseStress as ReverseStress
-from .reverse import reverse_stress as reverse_stress
 from .reverse import StressResult as StressResult
+from .reverse import reverse_stress as reverse_stress
+from .risk import RiskReport as RiskReport
+from .risk import risk_report as risk_report
+from .stress_result import StressResult as StressResult
 from .surrogate import Surrogate as Surrogate
 from .taylor import taylor_prices as taylor_prices
 from .trade import Trade as Trade

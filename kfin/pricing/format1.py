@@ -1,5 +1,31 @@
-"""Pricing models that were saved in format 1."""
+"""Models that were saved in format 1."""
 
+from typing import Any
+
+from kfin.pricing.learning.design import Shape
+from kfin.pricing.learning.region import Region
+from kfin.pricing.paid import PaidCalls
 from kfin.pricing.reverse.format1 import UPGRADES as REVERSE_UPGRADES
+from kfin.pricing.surrogate import Surrogate
+from kfin.storage import restore
 
-UPGRADES = {**REVERSE_UPGRADES}
+
+def _surrogate(old: dict[str, Any]) -> Surrogate:
+    """It kept no prices, and measured neither its pricer's noise nor the share it may get wrong."""
+    new = {"checks": None}
+    if "model_" in old:
+        new |= {
+            "calls_": PaidCalls(len(old["steps_"])),
+            "spreads_": old["steps_"] / 2e-3,  # its bumps were this share of a standard deviation
+            "noise_": 0 * old["error_"],
+            "wrong_share_": None,
+            "direct_": False,
+        }
+    return restore(Surrogate, **old, **new)
+
+
+UPGRADES = REVERSE_UPGRADES | {
+    "Shape": lambda old: restore(Shape, **old, levels={}),
+    "Region": lambda old: restore(Region, **old, slope_misses=old["misses"]),
+    "Surrogate": _surrogate,
+}

@@ -1,18 +1,34 @@
 """Prices with their sensitivities, and how to get them from any pricer by bumping."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from kfin.checks import Array, as_matrix, check_result_size, column_labels
+from kfin.checks import (
+    Array,
+    Labels,
+    Table,
+    as_matrix,
+    check_limit,
+    check_result_size,
+    column_labels,
+)
 from kfin.pricing.calls import Pricer
-from kfin.pricing.paid import call_pricer
-from kfin.results import ShownAsTable, labelled
+from kfin.pricing.learning.noise import FINE, measure_noise
+from kfin.pricing.paid import Cache, paying, refuse_failures
+from kfin.results import ShownAsTable, draw, labelled
 
-TIME = "time"  # the label of the column that holds days elapsed
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+TIME = "time"  # the label of the column that holds calendar days elapsed
+MAX_BUMPED_VALUES = 100_000_000  # numbers in the scenarios that one request for Greeks bumps
+
+_WIDEST_BUMP = 0.05  # of a column's value, or half its standard deviation if that is more
+_BALANCE = 29  # a second difference is best where h⁴ = this × noise / the fourth derivative
 
 
 @dataclass(frozen=True, repr=False)
@@ -32,6 +48,12 @@ class Greeks(ShownAsTable):
         Change in price per unit of the time column, if the scenarios have one.
     n_repriced : int
         How many scenarios a surrogate sent to the real pricer.
+
+    Examples
+    --------
+    >>> pricer_greeks(lambda x: x[:, 0] ** 2, [[3.0]])
+       price  delta 0
+    0      9        6
     """
 
     price: Any
@@ -52,6 +74,20 @@ class Greeks(ShownAsTable):
         gamma = None if hessian is None else hessian[..., assets][..., assets, :]
         return cls(price, gradient[..., assets], gamma, gradient[..., time], n_repriced)
 
+    def like(
+        self,
+        scenarios: Table,
+        columns: Labels | None,
+        time: int | None,
+        instruments: Labels | None = None,
+    ) -> "Greeks":
+        """Labelled if the scenarios are. `columns` are theirs, in the order of the derivatives."""
+        if not isinstance(scenarios, pd.DataFrame):
+            return self
+        labels = scenarios.columns if columns is None else columns
+        assets = [label for column, label in enumerate(labels) if column != time]
+        return self.with_labels(scenarios.index, assets, instruments)
+
     def summary(self) -> pd.DataFrame:
         """Price, deltas and theta: one row per scenario and instrument."""
         delta = self.delta
@@ -61,8 +97,18 @@ class Greeks(ShownAsTable):
         table.insert(0, "price", np.ravel(self.price))
         return table if self.theta is None else table.assign(theta=np.ravel(self.theta))
 
+    def plot(self) -> "Axes":
+        """Each factor's delta, summed over instruments: its median and range over the scenarios."""
+        delta = self.delta
+        if not isinstance(delta, pd.DataFrame):
+            delta = labelled(delta, *[None] * delta.ndim)
+        if np.ndim(self.price) == 2:
+            rows = np.repeat(np.arange(len(self.price)), self.price.shape[1])
+            delta = delta.groupby(rows).sum(min_count=1)
+        return draw("extrapolation.deltas", delta)
+
     def with_labels(
-        self, index: pd.Index, assets: Sequence[Any], instruments: Sequence[Any] | None = None
+        self, index: pd.Index, assets: Labels, instruments: Labels | None = None
     ) -> "Greeks":
         """The same numbers as pandas objects."""
         rows = (index, instruments)[: self.price.ndim]
@@ -75,7 +121,7 @@ class Greeks(ShownAsTable):
         )
 
 
-def find_time(scenarios: Any, time: Hashable | None, pricer: object) -> int | None:
+def find_time(scenarios: Table, time: Hashable | None, pricer: object) -> int | None:
     """The position of the time column: as given, else as labelled, else as the pricer declares."""
     width, labels = np.shape(scenarios)[1], column_labels(scenarios) or []
     if time is None:
@@ -89,44 +135,89 @@ def find_time(scenarios: Any, time: Hashable | None, pricer: object) -> int | No
 
 
 def pricer_greeks(
-    pricer: Pricer, scenarios: Any, time: Hashable | None = None, n_jobs: int | None = 1
+    pricer: Pricer,
+    scenarios: Table,
+    time: Hashable | None = None,
+    n_jobs: int | None = 1,
+    cache: Cache = None,
 ) -> Greeks:
-    """Greeks from the pricer itself: its own `greeks` method if it has one, or else by bumping."""
+    """Greeks at (N, D) scenarios from the pricer itself: its `greeks` method, or else by bumping.
+
+    Bumps suit the pricer's precision, and take D² + D + 1 calls a scenario. The other arguments
+    are as in `Surrogate`.
+
+    >>> pricer_greeks(lambda x: x[:, 0] ** 2, [[3.0]]).gamma.round(3)
+    array([[[2.]]])
+    """
     points = as_matrix(scenarios, "scenarios")
     if hasattr(pricer, "greeks"):
         return pricer.greeks(scenarios)
-    sizes = np.abs(points).max(axis=0)
     column = find_time(scenarios, time, pricer)
-    bumped = bump(pricer, points, 5e-5 * np.where(sizes > 0, sizes, 1), True, n_jobs)
-    greeks = Greeks.split(*bumped, column, len(points))
-    if not isinstance(scenarios, pd.DataFrame):
-        return greeks
-    assets = [label for i, label in enumerate(scenarios.columns) if i != column]
-    return greeks.with_labels(scenarios.index, assets)
+    check_bumps(*points.shape, True)
+    price = paying(pricer, points.shape[1], n_jobs, cache)
+    prices, gradient, hessian = bump(price, points, np.zeros(points.shape[1]), True)
+    refuse_failures(gradient, points)
+    return Greeks.split(prices, gradient, hessian, column, len(points)).like(
+        scenarios, None, column
+    )
+
+
+def check_bumps(count: int, width: int, second_order: bool) -> None:
+    """Refuse more bumps than memory holds."""
+    size = count * width * (width**2 + width + 1 if second_order else 2 * width + 1)
+    what = f"The number of values in the bumps of {count:,} scenarios"
+    check_limit(size, what, MAX_BUMPED_VALUES, "ask for fewer scenarios, or for no gamma")
 
 
 def bump(
-    pricer: Pricer, points: Array, steps: Array, second_order: bool, n_jobs: int | None = 1
+    price: Callable[[Array], Array], points: Array, spreads: Array, second_order: bool
 ) -> tuple[Array, Array, Array | None]:
-    """Prices, gradients and Hessians at (N, D) points, by central differences of size `steps`."""
-    count, width = points.shape
-    rows, columns = np.triu_indices(width if second_order else 0, 1)
-    check_result_size(count, 1 + 2 * (width + len(rows)), width)
-    moves = np.vstack([np.eye(width), np.zeros((len(rows), width))])
-    pairs = width + np.arange(len(rows))
-    moves[pairs, rows] = moves[pairs, columns] = 1
-    stencil = np.vstack([np.zeros(width), moves, -moves])
-    steps = np.broadcast_to(steps, points.shape)
-    bumped = points[:, None] + stencil * steps[:, None]
-    prices = call_pricer(pricer, bumped.reshape(-1, width), n_jobs)
-    prices = np.moveaxis(prices.reshape(count, len(stencil), *prices.shape[1:]), 1, -1)
-    middle, up, down = np.split(prices, [1, 1 + len(moves)], axis=-1)
-    steps = steps.reshape(count, *[1] * (prices.ndim - 2), width)
-    gradient = (up - down)[..., :width] / (2 * steps)
+    """Prices, gradients and Hessians at (N, D) points, by central differences.
+
+    `spreads` are the columns' standard deviations; where NaN, the column is not moved, and its
+    derivatives are NaN. An exact pricer gets tiny bumps. One that is rounded or noisy is first
+    bumped widely, and then by what balances its noise against the bend that this shows.
+    """
+    moving = np.flatnonzero(np.isfinite(spreads))
+    check_bumps(len(points), len(moving), second_order)
+    widest = np.maximum(_WIDEST_BUMP * np.abs(points), spreads / 2)
+    widest = np.nan_to_num(np.where(widest == 0, _WIDEST_BUMP, widest))
+    middle = price(points)
+    prices = middle.reshape(len(points), 1, -1)
+    check_result_size(middle.size, *[points.shape[1]] * (1 + second_order))
+
+    def around(moves: Array) -> tuple[Array, Array]:
+        """The odd and even parts of the change in price, (N, M, P), for (N, M, D) moves."""
+        bumped = points[:, None, None] + np.stack([moves, -moves], axis=1)
+        changes = price(bumped.reshape(-1, points.shape[1])).reshape(
+            *bumped.shape[:3], prices.shape[2]
+        )
+        up, down = changes.swapaxes(0, 1) - prices
+        return (up - down) / 2, up + down
+
+    axes = np.eye(points.shape[1])[moving]
+    dearest = np.nan_to_num(np.abs(prices[:, 0])).sum(axis=1).argmax()
+    noise, steps = measure_noise(price, points[dearest], widest[dearest]), FINE * widest
+    if noise.any():
+        rises, bends = around(axes * widest[:, None])
+        signal = np.maximum(np.abs(bends), np.abs(rises) / 5)  # an inflection has no bend
+        ratios = np.where(signal > 0, _BALANCE * noise / np.maximum(signal, 1e-100), np.inf)
+        ratios = np.where(np.isnan(signal) | (noise == 0), np.inf, ratios).min(axis=2)
+        steps[:, moving] = widest[:, moving] * np.clip(ratios**0.25, FINE, 1)
+    rises, bends = around(axes * steps[:, None])
+    sizes = steps[:, moving, None]
+    gradient = np.full((*middle.shape, points.shape[1]), np.nan)
+    gradient[..., moving] = (rises / sizes).swapaxes(1, 2).reshape(*middle.shape, -1)
     if not second_order:
-        return middle[..., 0], gradient, None
-    bends = up + down - 2 * middle
-    hessian = bends[..., :width, None] * np.eye(width)
-    mixed = (bends[..., width:] - bends[..., rows] - bends[..., columns]) / 2
-    hessian[..., rows, columns] = hessian[..., columns, rows] = mixed
-    return middle[..., 0], gradient, hessian / (steps[..., :, None] * steps[..., None, :])
+        return middle, gradient, None
+    rows, columns = np.triu_indices(len(moving), 1)
+    mixed = around((axes[rows] + axes[columns]) * steps[:, None])[1]
+    inner = np.empty((len(points), len(moving), *bends.shape[1:]))
+    inner[:, rows, columns] = inner[:, columns, rows] = (
+        mixed - bends[:, rows] - bends[:, columns]
+    ) / 2
+    inner[:, np.arange(len(moving)), np.arange(len(moving))] = bends
+    inner = np.moveaxis(inner / (sizes[:, None] * sizes[:, :, None]), 3, 1)
+    hessian = np.full((*gradient.shape, points.shape[1]), np.nan)
+    hessian[..., moving[:, None], moving] = inner.reshape(*middle.shape, len(moving), len(moving))
+    return middle, gradient, hessian

@@ -4,7 +4,8 @@ import json
 import math
 import os
 import sqlite3
-from collections.abc import Iterator, Sequence
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Annotated, TypeAlias
@@ -40,7 +41,7 @@ class PaidCalls:
 
     points: Annotated[Array, "N D"]
     prices: Array
-    notes: dict[str, list[int]]
+    notes: dict[str, list[float]]
 
     def __init__(self, width: int) -> None:
         self.points, self.prices, self.notes = np.empty((0, width)), np.empty(0), {}
@@ -86,9 +87,9 @@ class PaidCalls:
             self.points = np.vstack([self.points, points[new]])
             self.prices = np.concatenate([self.prices, prices[new]]) if start else prices[new]
 
-    def note(self, subject: str, numbers: Sequence[int]) -> None:
+    def note(self, subject: str, numbers: Iterable[float]) -> None:
         """Remember something for as long as the prices hold."""
-        self.notes[subject] = [int(number) for number in numbers]
+        self.notes[subject] = [float(number) for number in numbers]
         if self._cache is not None:
             with self._open() as (file, key):
                 file.execute("REPLACE INTO notes VALUES (?, ?)", [key, json.dumps(self.notes)])
@@ -172,6 +173,10 @@ class Purse:
             if len(calls.prices):
                 answers[number][rows >= 0] = calls.prices[rows[rows >= 0]]
         return answers
+
+    def pricer(self, calls: PaidCalls) -> Callable[[Array], Array]:
+        """`price`, as a function of one pricer's points."""
+        return lambda points: self.price([(calls, points)])[0]
 
     def price_anew(self, requests: Sequence[Request], keep: bool = False) -> list[Array]:
         """Like `price`, but every point is paid for. Batches are the same for any `n_jobs`."""
@@ -290,17 +295,20 @@ def _shaped(calls: PaidCalls, prices: Array, count: int, earlier: list[Array]) -
     return prices
 
 
-def refuse_failures(prices: Array, points: Array, name: str = "The pricer") -> None:
-    """Raise if any point lacks a price."""
+def refuse_failures(prices: Array, points: Array, name: str = "The pricer", of: int = 0) -> None:
+    """Raise if any point lacks a price. If these are only some `of` a larger answer, warn."""
     if (failed := failed_rows(prices)).any():
-        raise ValueError(
-            f"{name} failed (an exception, NaN or inf) for {failed.sum()} of {len(prices)} "
+        message = (
+            f"{name} failed (an exception, NaN or inf) for {failed.sum()} of {of or len(prices)} "
             f"scenarios, first at {points[failed.argmax()]}."
         )
+        if failed.sum() >= of:
+            raise ValueError(message)
+        warnings.warn(f"{message} Their results are NaN.", RuntimeWarning, stacklevel=3)
 
 
 def checked_calls(
-    calls: PaidCalls | None, pricer: Pricer, width: int, cache: Cache, purse: Purse
+    calls: PaidCalls | None, pricer: Pricer | None, width: int, cache: Cache, purse: Purse
 ) -> PaidCalls:
     """The record to go on with: `calls` and the cache if the pricer still agrees, or a new one."""
     check_pricer(pricer)
@@ -308,6 +316,14 @@ def checked_calls(
         calls = PaidCalls(width)
     calls.attach(pricer, cache)
     return calls.renewed() if purse.changed([calls])[0] else calls
+
+
+def paying(
+    pricer: Pricer, width: int, n_jobs: int | None, cache: Cache
+) -> Callable[[Array], Array]:
+    """The pricer as a function that pays once for each point, and gives NaN where it fails."""
+    purse = Purse(n_jobs=n_jobs)
+    return purse.pricer(checked_calls(None, pricer, width, cache, purse))
 
 
 def call_pricer(

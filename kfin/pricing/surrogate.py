@@ -1,7 +1,8 @@
 """A fast stand-in for a slow pricer, which knows where it can be trusted."""
 
 from collections.abc import Hashable
-from typing import Any
+from dataclasses import replace
+from typing import Annotated, Self
 
 import numpy as np
 import pandas as pd
@@ -9,66 +10,85 @@ import pandas as pd
 from kfin.checks import (
     Array,
     Seed,
+    Table,
     as_matrix,
     check_choice,
     check_count,
     check_fitted,
     check_limit,
     check_number,
+    check_result_size,
     column_labels,
 )
-from kfin.pricing.calls import Pricer, check_pricer, table_prices
-from kfin.pricing.design import DESIGNS, Shape, choose_checks, choose_design
-from kfin.pricing.greeks import Greeks, bump, find_time
-from kfin.pricing.paid import call_pricer
-from kfin.pricing.region import Region
-from kfin.results import ShownAsTable, labelled
-from kfin.rkhs.regression import MAX_CENTRES, KernelRegressor
+from kfin.pricing.calls import Pricer, check_pricer, failed_rows, table_prices
+from kfin.pricing.greeks import Greeks, bump, check_bumps, find_time
+from kfin.pricing.learning.design import DESIGNS, Shape, stream
+from kfin.pricing.learning.engine import EngineStudy, default_budget, judge_table
+from kfin.pricing.learning.outputs import OutputFits, pieces
+from kfin.pricing.learning.region import Region
+from kfin.pricing.paid import Cache, PaidCalls, Purse, checked_calls, refuse_failures
+from kfin.results import Model, as_html, labelled
+from kfin.rkhs.regression import KernelRegressor
+from kfin.rkhs.regression.regressor import MAX_CENTRES, MAX_COLUMNS
 from kfin.storage import storable
 
-_LEAST_BUDGET = 20
-_CHECK_SHARE = 0.15
-_DEFAULT_TOLERANCE = 0.05  # of the prices' standard deviation
-_BUMP = 2e-3  # of each column's standard deviation
+_LEAST_BUDGET, _FEWEST_SCENARIOS = 20, 4
+_WITNESSES = 5  # of a fit that kept no prices: its best points, at which a pricer is checked
 
 
-@storable(omit=("pricer",))
-class Surrogate(ShownAsTable):
+@storable(omit=("pricer", "cache"))
+class Surrogate(Model):
     """Prices and Greeks by kernel extrapolation, (2.2) and (2.3), from a few calls to a pricer.
 
-    `fit` spends most of the budget on a design and the rest on scenarios that the fit never sees,
-    to measure its error. Afterwards a scenario goes to the real pricer if it lies beyond the
-    priced points, or next to one that the fit missed by more than `tolerance` when it was left out.
+    `fit` measures the pricer's noise, finds the columns that each of several outputs reads, prices
+    a design, refines it where the fit fails, and measures the error on scenarios that the fit never
+    sees. Afterwards a scenario goes to the real pricer if it lies beyond the priced points, or next
+    to one that the fit missed by more than `tolerance` when it was left out. No call is made twice.
 
     Parameters
     ----------
     pricer : callable
         From an (N, D) array of scenarios to (N,) or (N, P) prices.
     budget : int, optional
-        Pricer calls, one per scenario. By default 300, or 40 per column if that is more.
+        The most calls that `fit` makes, one per scenario. By default 300, or 40 for each column
+        that one output reads, and more where that saves repricing. With no more scenarios than
+        that, they are priced directly.
     design : "wide", "random", "clustering" or "discrepancy"
         Low-discrepancy points 1 to 2.5 times wider than the scenarios, with the most unusual
-        scenarios pushed further out; or, as in the paper, a random choice of scenarios, their
-        k-means centres, or the choice with the least kernel discrepancy.
+        scenarios pushed further out; or, as in the paper and with no refinement, a random choice of
+        scenarios, their k-means centres, or the choice with the least kernel discrepancy.
     tolerance : float, optional
-        In price units. By default 5% of the prices' standard deviation over the scenarios.
+        In price units. By default 5% of the prices' standard deviation over the scenarios; for P
+        outputs, of their total's, but from 1 to P times each one's own.
     time : label or position, optional
-        The column of time elapsed since today. By default it is the one labelled "time", or the
+        The column of calendar days since today. By default it is the one labelled "time", or the
         last for kfin's own pricers. The design covers it from 0, and its slope is theta.
     n_jobs : int
         Workers for the pricer's calls.
     rng : seed or Generator
+        With none, every fit makes the same draws, so that one that was stopped can go on.
+    checks : int, optional
+        Calls that measure the error, by default 15% of the budget. More buy a tighter
+        `wrong_share_`, which is about 4 / checks.
+    cache : path, optional
+        A file that keeps every paid call, for this and later processes.
 
     Attributes
     ----------
     error_, worst_error_ : float or (P,)
-        On the unseen scenarios: the estimated root mean square error, and the largest seen.
+        On the checks: the estimated root mean square error, and the largest seen.
+    wrong_share_ : float
+        The share of the scenarios that could be wrong by more than the tolerance, at 95%
+        confidence. No sample can rule out a feature that is rarer than that.
+    noise_ : float or (P,)
+        The standard deviation of the pricer's own error, from simulation or rounding.
     n_calls_ : int
-        Pricer calls that `fit` made.
+        Pricer calls that `fit` paid for.
     n_repriced_ : int
         Scenarios that the latest `predict` or `greeks` sent to the pricer.
     model_ : KernelRegressor
-        The bare fit, with no check of the region.
+        The bare fit, with no check of the region. Outputs that read different columns have one
+        each, behind the same `predict`, `gradient` and `hessian`.
 
     Examples
     --------
@@ -80,6 +100,29 @@ class Surrogate(ShownAsTable):
     (array([  2.88, 200.  ]), 1)
     """
 
+    budget: int | None
+    design: str
+    tolerance: float | None
+    time: Hashable | None
+    n_jobs: int | None
+    rng: Seed
+    checks: int | None
+    model_: KernelRegressor | OutputFits
+    region_: Region
+    calls_: PaidCalls
+    spreads_: Annotated[Array, "D"]  # of the priced points; NaN where a column never moved
+    direct_: bool  # the scenarios were priced, not a design
+    error_: float | Array
+    worst_error_: float | Array
+    tolerance_: float | Array
+    noise_: float | Array
+    wrong_share_: float | None
+    columns_: list[Hashable] | None
+    outputs_: list[Hashable] | None
+    time_: int | None
+    n_calls_: int
+    n_repriced_: int
+
     def __init__(
         self,
         pricer: Pricer | None,
@@ -89,124 +132,139 @@ class Surrogate(ShownAsTable):
         time: Hashable | None = None,
         n_jobs: int | None = 1,
         rng: Seed = None,
+        checks: int | None = None,
+        cache: Cache = None,
     ) -> None:
-        self.pricer = pricer
-        self.budget = budget if budget is None else check_count(budget, "budget", _LEAST_BUDGET)
-        check_limit(self.budget or 0, "budget", MAX_CENTRES, "price a table and fit on that")
+        self.checks = checks if checks is None else check_count(checks, "checks", 2)
+        least = _LEAST_BUDGET + (self.checks or 0)
+        self.budget = budget if budget is None else check_count(budget, "budget", least)
+        check_limit(
+            (budget or 0) - (checks or 0), "budget", MAX_CENTRES, "price a table and fit on that"
+        )
         self.design = check_choice(design, "design", DESIGNS)
         self.tolerance = tolerance if tolerance is None else check_number(tolerance, "tolerance", 0)
-        self.time, self.n_jobs, self.rng = time, n_jobs, rng
+        self.pricer, self.time, self.n_jobs, self.rng, self.cache = pricer, time, n_jobs, rng, cache
+        self._kept: PaidCalls | None = None  # it outlives a fit that fails
+        self._checked: Pricer | None = None  # the pricer known to agree with the fit
 
-    def fit(self, scenarios: Any, prices: Any = None) -> "Surrogate":
+    def _after_loading(self) -> None:
+        self._kept, self._checked = getattr(self, "calls_", None), None
+        if self._kept is not None and self.pricer is not None:
+            self._purse()
+
+    def fit(self, scenarios: Table, prices: Table | None = None) -> Self:
         """Learn the pricer around (N, D) scenarios like those to come.
 
         Given their `prices` from an outside engine, it learns from that table instead of calling
-        the pricer, which may then be None.
+        the pricer, which may then be None. If it fails or is stopped, the earlier fit stands, and
+        the next goes on from the calls already paid for.
         """
-        X = as_matrix(scenarios, "scenarios", min_rows=4 if prices is None else _LEAST_BUDGET)
-        rng, time = np.random.default_rng(self.rng), find_time(scenarios, self.time, self.pricer)
-        shape = Shape.of(X, time)
-        budget = self.budget or min(max(300, 40 * X.shape[1]), 3000)
-        count = min(_CHECK_SHARE * budget, len(X) / 2) if prices is None else _CHECK_SHARE * len(X)
-        checks, shares = choose_checks(shape.radii(X), min(int(count), 1000), rng)
-        points, unpriced = np.delete(X, checks, axis=0), X[:0]
-        if prices is None:
-            check_pricer(self.pricer)
-            assert self.pricer is not None
-            pool = X if self.design == "wide" else points
-            points = choose_design(self.design, pool, shape, budget - len(checks), rng)
-            truth = call_pricer(self.pricer, X[checks], self.n_jobs)
-            n_calls = len(points) + len(checks)
-            points, values, unpriced = self._price_design(self.pricer, points)
+        X = as_matrix(
+            scenarios, "scenarios", min_rows=_FEWEST_SCENARIOS if prices is None else _LEAST_BUDGET
+        )
+        check_limit(
+            X.shape[1], "The number of columns of scenarios", MAX_COLUMNS, "reduce them to factors"
+        )
+        rng, time = stream(self.rng), find_time(scenarios, self.time, self.pricer)
+        shape, purse = Shape.of(X, time), Purse(self.budget or np.inf, self.n_jobs)
+        direct, narrow = (
+            prices is None and not self.budget and len(X) <= default_budget(X.shape[1]),
+            False,
+        )
+        if prices is not None:
+            calls, values = PaidCalls(X.shape[1]), table_prices(scenarios, prices)
+            judged = judge_table(X, values, shape, self.checks, self.tolerance, rng)
         else:
-            values = table_prices(scenarios, prices)
-            truth, values, n_calls = values[checks], np.delete(values, checks, axis=0), 0
-
-        model = KernelRegressor(n_centres=len(points) if prices is None else None)
-        self.model_ = model.fit(points, values)
-        errors = model.predict(X[checks]) - truth
-        self.error_, self.worst_error_ = np.sqrt(shares @ errors**2), np.abs(errors).max(axis=0)
-        spread = np.sqrt(shares @ (truth - shares @ truth) ** 2)
-        # An option that is worthless in every scenario has no spread to measure against.
-        default = np.maximum(_DEFAULT_TOLERANCE * spread, 1e-6 * np.abs(values).max(axis=0))
-        self.tolerance_ = (
-            default if self.tolerance is None else np.full_like(default, self.tolerance)
+            calls = self._kept = checked_calls(
+                self._kept, self.pricer, X.shape[1], self.cache, purse
+            )
+            if calls is not getattr(self, "calls_", None) and self._checked is self.pricer:
+                self._checked = None  # it has changed in place, and the old fit must notice
+            if direct:
+                values = purse.pricer(calls)(X)
+                refuse_failures(values, X, of=len(X) - _FEWEST_SCENARIOS + 1)
+                judged = judge_table(X, values, shape, self.checks, self.tolerance, rng)
+            else:
+                study = EngineStudy(calls, X, shape, purse, rng)
+                judged = study.learn(self.design, self.checks, self.tolerance)
+                narrow = bool(study.narrow)
+        region = replace(judged.region, radius=-1.0) if narrow else judged.region
+        figures = judged.rmse(), np.abs(judged.errors).max(axis=0), judged.tolerance, judged.noise
+        self.error_, self.worst_error_, self.tolerance_, self.noise_ = (
+            figure.reshape(judged.truth.shape[1:])[()] for figure in figures
         )
-        tested = np.vstack([X[checks], unpriced])
-        misses = np.vstack(
-            [errors.reshape(len(checks), -1), np.full((len(unpriced), default.size), np.inf)]
+        self.model_, self.region_, self.calls_, self.direct_ = judged.model, region, calls, direct
+        self.wrong_share_ = judged.wrong_share()
+        self.spreads_ = np.where(
+            np.ptp(judged.points, axis=0) > 0, judged.points.std(axis=0), np.nan
         )
-        self.region_ = Region.around(points, shape, model, tested, misses, self.tolerance_)
-        self.steps_ = _BUMP * np.where(np.ptp(points, axis=0) > 0, points.std(axis=0), np.nan)
         self.columns_, self.outputs_, self.time_ = (
             column_labels(scenarios),
             column_labels(prices),
             time,
         )
-        self.n_calls_, self.n_repriced_ = n_calls, 0
+        self.n_calls_, self.n_repriced_ = purse.paid, 0
+        self._checked = self.pricer if prices is None else None
         return self
 
-    def _price_design(self, pricer: Pricer, points: Array) -> tuple[Array, Array, Array]:
-        """The design's points that the pricer can price, their prices, and the others."""
-        advice = "design='discrepancy' stays among the scenarios."
-        try:
-            values = call_pricer(pricer, points, self.n_jobs, allow_nan=True)
-        except ValueError as error:
-            raise ValueError(f"{error} If the design is too wide for it, {advice}") from error
-        priced = np.isfinite(values).reshape(len(points), -1).all(axis=1)
-        if priced.sum() < max(len(points) / 2, 3):
-            raise ValueError(
-                f"The pricer gave a finite price at only {priced.sum()} of {len(points)} design "
-                f"points. Pass more distinct scenarios; {advice}"
-            )
-        return points[priced], values[priced], points[~priced]
-
-    def covers(self, Z: Any) -> np.ndarray:
-        """Which scenarios lie in the validated region: (N,) booleans."""
-        return self.region_.holds(self._points(Z))
-
-    def predict(self, Z: Any) -> Any:
-        """Prices of (N, D) scenarios: (N,) or (N, P), labelled if Z is a DataFrame."""
+    def covers(self, Z: Table) -> np.ndarray:
+        """Which of (N, D) scenarios lie in the validated region: (N,) booleans."""
         points = self._points(Z)
-        outside, pricer = self._outside(points)
-        prices = self.model_.predict(points)
-        if pricer is not None:
-            prices[outside] = call_pricer(pricer, points[outside], self.n_jobs)
+        return self.region_.holds(points)
+
+    def predict(self, Z: Table) -> Array | pd.Series | pd.DataFrame:
+        """Prices of (N, D) scenarios: (N,) or (N, P), labelled if Z is a DataFrame.
+
+        If the real pricer fails on some, they are NaN, with a warning.
+        """
+        points = self._points(Z)
+        check_result_size(len(points), np.size(self.error_))
+        outside = ~self.region_.holds(points)
+        if self.direct_:
+            outside |= self.calls_.find(points) >= 0
+        prices, rows = self.model_.predict(points), np.flatnonzero(outside)
+        unpaid = rows[self.calls_.find(points[rows]) < 0]
+        if len(rows):
+            purse = self._purse_for(unpaid, len(points))
+            prices[rows] = purse.pricer(self.calls_)(points[rows])
+            refuse_failures(prices[rows], points[rows], of=len(points))
+        self.n_repriced_ = len(unpaid)
         if isinstance(Z, pd.DataFrame):
             return labelled(prices, *(Z.index, self.outputs_)[: prices.ndim])
         return prices
 
-    def greeks(self, Z: Any, gamma: bool = True) -> Greeks:
-        """Prices, deltas, theta and, if `gamma`, gammas.
+    def greeks(self, Z: Table, gamma: bool = True) -> Greeks:
+        """Prices, deltas, theta and, if `gamma`, gammas, at (N, D) scenarios.
 
-        Outside the validated region they come from bumping the real pricer, which takes 2D + 1
-        calls a scenario, or D² + D + 1 with gammas. The slope along a column that the fit never
-        saw move is NaN.
+        Where the fit's slopes are not vouched for, as outside its region or next to a kink, they
+        come from bumping the real pricer, which takes 2D + 1 calls a scenario, or D² + D + 1 with
+        gammas. The slope along a flag, or a column that the fit never saw move, is NaN.
         """
-        points, model = self._points(Z), self.model_
-        outside, pricer = self._outside(points)
+        points, model, shape = self._points(Z), self.model_, self.region_.shape
+        check_result_size(len(points), np.size(self.error_), *[points.shape[1]] * (1 + gamma))
+        rows = np.flatnonzero(~self.region_.holds(points, slopes=self.pricer is not None))
+        check_bumps(len(rows), points.shape[1], gamma)
+        purse = self._purse_for(rows, len(points))
         hessian = model.hessian(points) if gamma else None
         price, gradient = model.predict(points), model.gradient(points)
-        still = np.isnan(self.steps_)
-        if pricer is not None:
-            steps = np.where(still, 1e-8, self.steps_)
-            bumped = bump(pricer, points[outside], steps, gamma, self.n_jobs)
+        if len(rows):
+            spreads = np.where(shape.continuous, self.spreads_, np.nan)
+            bumped = bump(purse.pricer(self.calls_), points[rows], spreads, gamma)
+            refuse_failures(bumped[1][..., np.isfinite(spreads)], points[rows], of=len(points))
             for whole, part in zip((price, gradient, hessian), bumped, strict=True):
                 if whole is not None:
-                    whole[outside] = part
-        gradient[..., still] = np.nan
+                    whole[rows] = part
+        unknown, self.n_repriced_ = np.isnan(self.spreads_) | ~shape.sloped, len(rows)
+        gradient[..., unknown] = np.nan
         if hessian is not None:
-            hessian[..., still] = hessian[..., still, :] = np.nan
-        greeks = Greeks.split(price, gradient, hessian, self.time_, len(outside))
-        if not isinstance(Z, pd.DataFrame):
-            return greeks
-        assets = [c for i, c in enumerate(self.columns_ or Z.columns) if i != self.time_]
-        return greeks.with_labels(Z.index, assets, self.outputs_)
+            hessian[..., unknown] = hessian[..., unknown, :] = np.nan
+        greeks = Greeks.split(price, gradient, hessian, self.time_, len(rows))
+        return greeks.like(Z, self.columns_, self.time_, self.outputs_)
 
     def summary(self) -> pd.DataFrame:
         """The validated errors, in price units: one row per instrument."""
         if not hasattr(self, "model_"):
-            return pd.DataFrame({"design": [self.design], "fitted": False})
+            return super().summary()
         table = {
             "pricer calls": self.n_calls_,
             "validated RMSE": np.ravel(self.error_),
@@ -214,20 +272,58 @@ class Surrogate(ShownAsTable):
             "tolerance": np.ravel(self.tolerance_),
             "last sent to the pricer": self.n_repriced_,
         }
+        if self.wrong_share_ is not None:
+            table["could be wrong (% of scenarios)"] = 100 * self.wrong_share_
+        if np.any(self.noise_):
+            table["pricer's noise"] = np.ravel(self.noise_)
         return pd.DataFrame(table, index=self.outputs_)
 
-    def _points(self, Z: Any) -> Array:
-        check_fitted(self, "model_")
-        return as_matrix(Z, "Z", columns=self.columns_, width=len(self.steps_))
+    def _repr_html_(self) -> str:
+        return as_html(self.summary())
 
-    def _outside(self, points: Array) -> tuple[np.ndarray, Pricer | None]:
-        """The rows to send to the pricer, and the pricer if there are any."""
-        outside = np.flatnonzero(~self.region_.holds(points))
-        if len(outside) and self.pricer is None:
+    def _points(self, Z: Table) -> Array:
+        check_fitted(self, "model_")
+        return as_matrix(Z, "Z", columns=self.columns_, width=len(self.spreads_))
+
+    def _purse_for(self, rows: np.ndarray, count: int) -> Purse:
+        """A purse to price some `rows` of `count` scenarios."""
+        if len(rows) and self.pricer is None:
             raise ValueError(
-                f"{len(outside)} of {len(points)} scenarios, first row {outside[0]}, lie outside "
+                f"{len(rows)} of {count} scenarios, first row {rows[0]}, lie outside "
                 "the validated region, and this surrogate has no pricer. Select rows with "
                 "covers(Z), or set its pricer attribute."
             )
-        self.n_repriced_ = len(outside)
-        return outside, self.pricer if len(outside) else None
+        return self._purse() if len(rows) else Purse()
+
+    def _purse(self) -> Purse:
+        """A purse for the pricer, once that is seen to be the one that was learned."""
+        purse = Purse(n_jobs=self.n_jobs)
+        check_pricer(self.pricer)
+        if self.pricer is not self._checked:
+            self.calls_.attach(self.pricer)
+            if purse.changed([self.calls_])[0] if len(self.calls_.points) else self._strays(purse):
+                raise ValueError(
+                    "The pricer no longer gives the prices that this surrogate learned; pass the "
+                    "one that it was fitted with, or fit again."
+                )
+            self.calls_.attach(self.pricer, self.cache if len(self.calls_.points) else None)
+            self._checked = self.pricer
+        self.calls_.pricer = self.pricer
+        return purse
+
+    def _strays(self, purse: Purse) -> bool:
+        """With no prices kept, as from a table: whether the pricer misses the fit's best points."""
+        expansion = next(pieces(self.model_)).model.expansions_[0]
+        best = np.argsort(np.abs(expansion.residuals).sum(axis=1))[:_WITNESSES]
+        points = expansion.left_out()[best]
+        (prices,), fitted = purse.price_anew([(self.calls_, points)]), self.model_.predict(points)
+        if prices.shape != fitted.shape or failed_rows(prices).all():
+            return True
+        gaps = np.nanmedian(np.abs(prices - fitted), axis=0)
+        return bool(
+            np.any(
+                gaps
+                > np.minimum(3 * self.error_, self.tolerance_ + self.error_)
+                + 1e-6 * np.abs(fitted).max(axis=0)
+            )
+        )

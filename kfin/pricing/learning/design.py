@@ -1,11 +1,13 @@
 """Where to call a pricer."""
 
+import copy
 from dataclasses import dataclass
+from typing import Annotated
 
 import numpy as np
 from scipy.special import ndtri
 
-from kfin.checks import Array
+from kfin.checks import Array, Seed
 from kfin.rkhs.kernels import expand, gram
 from kfin.rkhs.points import uniform_points
 from kfin.storage import storable
@@ -16,7 +18,27 @@ _WIDENING = 1.0, 2.5  # of the wide design's points against the scenarios: 1.6 a
 _EDGE_SHARE, _EDGE_STRETCH = 0.15, 1.25  # its copies of the most unusual scenarios
 _SHRINKAGE = 0.02  # of the correlations, so that even twin assets are moved apart
 _FLAT_KURTOSIS = 2.2  # a uniform law has 1.8 and a normal one 3
-_POOL = 10_000
+_POOL = 10_000  # scenarios among which the paper's designs choose
+_FEW_VALUES = 20  # a column with no more, each seen many times, is a flag or a code
+_GRID_VALUES = 5  # from so many on, such a column may be a grid of prices
+_LOG_SPREAD = 0.7  # a positive column whose logs spread wider comes near 0, as a rate does
+_OUTER_CHECKS, _OUTER_SHARE = 0.3, 0.1  # so many of the checks go to so many outlying scenarios
+
+
+def stream(rng: Seed) -> np.random.Generator:
+    """Draws that are the same at every fit, even unseeded, so that it finds its calls kept."""
+    return np.random.default_rng(0 if rng is None else copy.deepcopy(rng))
+
+
+def _few_values(scenarios: Array, time: int | None) -> dict[int, Array]:
+    """The values of each column that has few. A constant 1 is taken for a flag."""
+    levels = {}
+    for column, values in enumerate(scenarios.T):
+        if column != time and len(np.unique(values[:100])) <= _FEW_VALUES:
+            seen = np.unique(values)
+            if 1 < len(seen) <= min(_FEW_VALUES, len(values) / 4) or (np.abs(seen) == 1).all():
+                levels[column] = seen
+    return levels
 
 
 @storable()
@@ -26,15 +48,17 @@ class Shape:
 
     `tailed` columns have scores: white, and normal for a lognormal market. The others (time, a
     constant, a grid) have no tails and keep between `low` and `high`, as every design point does.
+    A column that takes only a few values keeps them: they are its `levels`.
     """
 
-    tailed: np.ndarray
-    logged: np.ndarray
-    mean: Array
-    root: Array
-    whitener: Array
-    low: Array
-    high: Array
+    tailed: Annotated[np.ndarray, "D"]
+    logged: Annotated[np.ndarray, "T"]
+    mean: Annotated[Array, "T"]
+    root: Annotated[Array, "T T"]
+    whitener: Annotated[Array, "T T"]
+    low: Annotated[Array, "D"]
+    high: Annotated[Array, "D"]
+    levels: dict[int, Array]
 
     @classmethod
     def of(cls, scenarios: Array, time: int | None) -> "Shape":
@@ -44,10 +68,10 @@ class Shape:
         tailed = ~constant & (
             (squares**2).mean(axis=0) > _FLAT_KURTOSIS * squares.mean(axis=0) ** 2
         )
-        if time is not None:
-            tailed[time] = False
+        levels = _few_values(scenarios, time)
+        tailed[[*levels, *([] if time is None else [time])]] = False
         values = scenarios[:, tailed]
-        logged = (low[tailed] > 0) & (np.log(np.maximum(values, 1e-300)).std(axis=0) < 0.7)
+        logged = (low[tailed] > 0) & (np.log(np.maximum(values, 1e-300)).std(axis=0) < _LOG_SPREAD)
         values[:, logged] = np.log(values[:, logged])
         mean, scale = values.mean(axis=0), values.std(axis=0)
         standard = (values - mean) / scale
@@ -67,7 +91,18 @@ class Shape:
         if time is not None:
             floor[time] = min(floor[time], 0)
             ceiling[time] = ceiling[time] if ceiling[time] > floor[time] else 1
-        return cls(tailed, logged, mean, root, whitener, floor, ceiling)
+        return cls(tailed, logged, mean, root, whitener, floor, ceiling, levels)
+
+    @property
+    def continuous(self) -> np.ndarray:
+        """Which columns may be moved a little."""
+        return ~np.isin(np.arange(len(self.low)), list(self.levels))
+
+    @property
+    def sloped(self) -> np.ndarray:
+        """Which columns take enough values for a fit to have a slope along them."""
+        flags = [column for column, levels in self.levels.items() if len(levels) < _GRID_VALUES]
+        return ~np.isin(np.arange(len(self.low)), flags)
 
     def scores(self, points: Array) -> Array:
         values = points[:, self.tailed]
@@ -95,7 +130,19 @@ class Shape:
 def choose_design(
     design: str, scenarios: Array, shape: Shape, count: int, rng: np.random.Generator
 ) -> Array:
-    """Up to `count` points at which to call the pricer."""
+    """Up to `count` points at which to call the pricer. Flags come in combinations that occur."""
+    points, flags = _spread_points(design, scenarios, shape, count, rng), list(shape.levels)
+    if flags and design in ("wide", "clustering"):
+        combinations = np.unique(scenarios[:, flags], axis=0)
+        points[:, flags] = rng.permutation(
+            np.resize(rng.permutation(combinations), (len(points), len(flags)))
+        )
+    return points
+
+
+def _spread_points(
+    design: str, scenarios: Array, shape: Shape, count: int, rng: np.random.Generator
+) -> Array:
     tailed = int(shape.tailed.sum())
     sobol = uniform_points(count, scenarios.shape[1], rng)
     normals, shares = ndtri(np.clip(sobol[:, :tailed], 1e-4, 1 - 1e-4)), sobol[:, tailed:]
@@ -121,6 +168,7 @@ def choose_design(
         points = pool[_herd((pool - mean) / scale / np.sqrt(pool.shape[1]), count)]
     else:
         points = pool[rng.permutation(len(pool))[:count]]
+    fixed &= shape.continuous
     points[:, fixed] = shape.points(normals, shares)[:count, fixed]
     return points
 
@@ -156,5 +204,7 @@ def choose_checks(radii: Array, count: int, rng: np.random.Generator) -> tuple[n
     """
     ranked = np.argsort(-radii, kind="stable")
     steps = np.arange(count + 1)
-    bands = steps + np.round((len(radii) - count) * (steps / count) ** 3).astype(int)
+    outer = _OUTER_SHARE * np.minimum(steps / count / _OUTER_CHECKS, 1) ** 3
+    inner = (1 - _OUTER_SHARE) * np.maximum(steps / count - _OUTER_CHECKS, 0) / (1 - _OUTER_CHECKS)
+    bands = steps + np.round((len(radii) - count) * (outer + inner)).astype(int)
     return ranked[rng.integers(bands[:-1], bands[1:])], np.diff(bands) / len(radii)

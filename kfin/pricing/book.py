@@ -1,0 +1,333 @@
+"""A fast stand-in for a whole book: each trade on its own factors, from one budget of calls."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import replace
+from typing import Self
+
+import numpy as np
+import pandas as pd
+
+from kfin.checks import (
+    Array,
+    Seed,
+    Table,
+    as_matrix,
+    check_count,
+    check_fitted,
+    check_limit,
+    check_result_size,
+    column_labels,
+)
+from kfin.pricing.greeks import Greeks, find_time
+from kfin.pricing.learning.design import stream
+from kfin.pricing.learning.study import BookStudy, Study, occasion_of
+from kfin.pricing.paid import Cache, PaidCalls, Purse, refuse_failures
+from kfin.pricing.trade import Position, Trade, Trades, as_trades
+from kfin.results import Model, labelled
+from kfin.rkhs.regression.regressor import MAX_COLUMNS
+from kfin.storage import storable
+
+DEFAULT_CALLS, LEAST_CALLS = 100, 5  # a trade: 1% of 10,000 scenarios; a check, today and a fit
+_WITNESSES = 2  # kept points of each trade, priced again to see whether it has changed
+_SAFETY = 1.5  # times the measured error: trades on one underlying err together, and checks are few
+
+
+@storable(omit=("trades", "cache"))
+class BookSurrogate(Model):
+    """Every trade's value and Greeks in any scenario, from about 100 valuations a trade.
+
+    Each trade is fitted on its own factors. The next calls always go where they should cut the
+    error of the book's PnL most, above all in its losing tail, and the last ones measure that
+    error. Fitting again keeps what still holds: on the same scenarios only new and changed trades
+    are learned, and after a small market move the others need a fifth of their calls.
+
+    Parameters
+    ----------
+    trades : dict
+        From names to `Trade`s or bare pricers. To change the book, set this attribute and `fit`.
+    budget : int, optional
+        The most valuations that a `fit` makes, of all trades together. By default 100 a trade,
+        and never more than pricing every scenario.
+    rng : seed or Generator
+        With none, every fit makes the same draws, so that one that was stopped can go on.
+    n_jobs : int
+        Workers for the pricers and the fits.
+    cache : path, optional
+        A file that keeps every paid call, for this and later processes.
+
+    Attributes
+    ----------
+    error_ : float
+        A bound on the root mean square error of the book's value over the fitted scenarios, which
+        holds about 19 times in 20.
+    n_calls_ : int
+        Valuations that the latest `fit` paid for.
+    n_repriced_ : int
+        Pairs of a trade and a scenario that the latest `predict` or `greeks` sent to a pricer.
+
+    Examples
+    --------
+    >>> trades = {"stock": Trade(lambda x: 10 * x[:, 0], ["A"]), "square": lambda x: x[:, 1] ** 2}
+    >>> draws = np.random.default_rng(0).lognormal(0, 0.1, (5000, 2))
+    >>> book = BookSurrogate(trades).fit(pd.DataFrame(draws, columns=["A", "B"]))
+    >>> book.predict(pd.DataFrame({"A": [1.1], "B": [0.9]})).round(2)
+       stock  square
+    0   11.0    0.81
+    """
+
+    budget: int | None
+    rng: Seed
+    n_jobs: int | None
+    columns_: list[Hashable] | None
+    width_: int
+    positions_: dict[Hashable, Position]
+    budget_: int | None
+    n_calls_: int
+    n_repriced_: int
+
+    def __init__(
+        self,
+        trades: Trades,
+        budget: int | None = None,
+        rng: Seed = None,
+        n_jobs: int | None = 1,
+        cache: Cache = None,
+    ) -> None:
+        self.trades: Trades | None = as_trades(trades)
+        self.budget = None if budget is None else check_count(budget, "budget")
+        self.rng, self.n_jobs, self.cache = rng, n_jobs, cache
+        self._kept: dict[Hashable, PaidCalls] = {}  # it outlives a fit that fails
+
+    def _after_loading(self) -> None:
+        self._kept = {name: p.calls for name, p in getattr(self, "positions_", {}).items()}
+        for name, calls in self._kept.items():
+            calls.name = f"Trade {name!r}"
+
+    def fit(self, scenarios: Table) -> Self:
+        """Learn the book on (N, D) scenarios: those to be priced, or others like them."""
+        return self.learn(scenarios, Purse(self.cap(self.budget), self.n_jobs), self.budget)
+
+    def cap(self, budget: int | None) -> int:
+        """The most valuations that `budget` allows."""
+        count = len(as_trades(self.trades))
+        if budget is None:
+            return DEFAULT_CALLS * count
+        return check_count(budget, f"budget, for {count} trades,", LEAST_CALLS * count)
+
+    def points(self, scenarios: Table) -> tuple[Array, list[Hashable] | None]:
+        """Scenarios to fit on, checked, and their labels. Known columns keep their first order."""
+        labels, known = column_labels(scenarios), getattr(self, "columns_", None)
+        if known and (
+            set(known) == set(labels) if labels else np.shape(scenarios)[1:] == (len(known),)
+        ):
+            labels = known
+        points = as_matrix(scenarios, "scenarios", columns=labels, min_rows=2)
+        check_result_size(len(points), len(as_trades(self.trades)))
+        for name, trade in as_trades(self.trades).items():
+            count = len(trade.inputs(labels or range(points.shape[1]), name))
+            check_limit(
+                count,
+                f"The number of factors of trade {name!r}",
+                MAX_COLUMNS,
+                "declare those that it reads",
+            )
+        return points, labels
+
+    def learn(self, scenarios: Table, purse: Purse, budget: int | None) -> Self:
+        """`fit`, from a purse that the caller shares."""
+        trades, (points, labels) = as_trades(self.trades), self.points(scenarios)
+        columns, rng = labels or range(points.shape[1]), stream(self.rng)
+        inputs = {name: trade.inputs(columns, name) for name, trade in trades.items()}
+        old = getattr(self, "positions_", {})
+        for name in trades:
+            if name not in self._kept or self._kept[name].points.shape[1] != len(inputs[name]):
+                self._kept[name] = PaidCalls(len(inputs[name]))
+        share, spent = purse.left / len(trades), purse.paid
+        self._check(trades, purse)
+        raised = (budget or 0) > 1.5 * (getattr(self, "budget_", None) or self.cap(None))
+        positions, studies, occasion = {}, {}, f"{occasion_of(points)}, budget {budget}"
+        for name, trade in trades.items():
+            calls, known = self._kept[name], old.get(name)
+            if (
+                known
+                and known.calls is calls
+                and not raised
+                and known.occasion == occasion_of(points[:, inputs[name][known.reads]])
+            ):
+                positions[name] = replace(known, desk=trade.desk, inputs=inputs[name])
+            else:
+                studies[name] = Study.of(trade, inputs[name], calls, occasion)
+        if studies:
+            rest = sum((p.predict(points) for p in positions.values()), np.zeros(len(points)))
+            learned = BookStudy(list(studies.values()), points, rest, purse, rng).positions(share)
+            for name, position in zip(studies, learned, strict=True):
+                positions[name] = replace(
+                    position, occasion=occasion_of(points[:, position.factors])
+                )
+        self.positions_ = {name: positions[name] for name in trades}
+        self.columns_, self.width_, self.budget_ = labels, points.shape[1], budget
+        self.n_calls_, self.n_repriced_ = purse.paid - spent, 0
+        self._kept = {name: self._kept[name] for name in trades}
+        return self
+
+    def _check(self, trades: dict[Hashable, Trade], purse: Purse) -> None:
+        """Give each record its pricer, and start it afresh if that gives other prices."""
+        records = [self._kept[name] for name in trades]
+        before = [calls.pricer for calls in records]
+        try:
+            for calls, (name, trade) in zip(records, trades.items(), strict=True):
+                calls.attach(trade.pricer, self.cache, f"Trade {name!r}")
+            verdicts = purse.changed(records, _WITNESSES)
+        except BaseException:  # an unchecked pricer must not pass for a checked one
+            for calls, pricer in zip(records, before, strict=True):
+                calls.pricer = pricer
+            raise
+        for name, changed in zip(trades, verdicts, strict=True):
+            if changed:
+                self._kept[name] = self._kept[name].renewed()
+
+    @property
+    def error_(self) -> float:
+        return float(self.error_bounds()[0])
+
+    def error_bounds(self) -> Array:
+        """Of the book's value: over all scenarios, near the VaR, and of the mean of its tail."""
+        check_fitted(self, "positions_")
+        return _SAFETY * np.linalg.norm([p.errors for p in self.positions_.values()], axis=0)
+
+    def covers(self, Z: Table) -> np.ndarray | pd.DataFrame:
+        """Which of (N, D) scenarios lie in each trade's validated region: (N, T) booleans."""
+        points = self._points(Z)
+        return self._labelled(Z, np.array([p.holds(points) for p in self.positions_.values()]).T)
+
+    def predict(self, Z: Table) -> Array | pd.DataFrame:
+        """(N, T) values. Outside a trade's region, that trade alone goes to its pricer."""
+        points = self._points(Z)
+        values, outside = self.estimate(points), self._outside(points)
+        requests = [(p.calls, points[rows][:, p.inputs]) for _, p, rows in outside]
+        unpaid = [(calls.find(rows) < 0).sum() for calls, rows in requests]
+        self._need_pricers([p for (_, p, _), count in zip(outside, unpaid, strict=True) if count])
+        answers, self.n_repriced_ = Purse(n_jobs=self.n_jobs).price(requests), int(sum(unpaid))
+        for (column, position, rows), prices in zip(outside, answers, strict=True):
+            refuse_failures(prices, points[rows], position.calls.name, of=values.size)
+            values[rows, column] = prices.ravel()
+        return self._labelled(Z, values)
+
+    def estimate(self, points: Array) -> Array:
+        """The bare fits' (N, T) values at an (N, D) array, with no check of any region."""
+        points = np.asfortranarray(points)
+        return np.array([position.predict(points) for position in self.positions_.values()]).T
+
+    def revalue(
+        self, points: Array, purse: Purse, names: Sequence[Hashable] | None = None
+    ) -> Array:
+        """The real pricers' (N, T) values at an (N, D) array, NaN where one fails."""
+        self.check_trades()
+        positions = [
+            self.positions_[name] for name in (self.positions_ if names is None else names)
+        ]
+        self._need_pricers(positions)
+        return np.column_stack(purse.price([(p.calls, points[:, p.inputs]) for p in positions]))
+
+    def greeks(self, Z: Table, gamma: bool = False) -> Greeks:
+        """Values (N, T), deltas (N, T, D), theta and, if `gamma`, gammas (N, T, D, D).
+
+        Outside a trade's region its pricer is bumped, in its own factors alone. The slope along a
+        column that the scenarios never moved is NaN inside the region.
+        """
+        points, width = self._points(Z), self.width_
+        shape = len(points), len(self.positions_), width
+        check_result_size(*shape, width if gamma else 1)
+        outside, purse = self._outside(points), Purse(n_jobs=self.n_jobs)
+        self._need_pricers([position for _, position, _ in outside])
+        values, gradient = self.estimate(points), np.zeros(shape)
+        hessian = np.zeros((*shape, width)) if gamma else None
+
+        def put(
+            column: int, rows: np.ndarray, own: np.ndarray, slopes: Array, bends: Array | None
+        ) -> None:
+            gradient[:, column][np.ix_(rows, own)] = slopes
+            if hessian is not None:
+                hessian[:, column][np.ix_(rows, own, own)] = bends
+
+        for column, position in enumerate(self.positions_.values()):
+            put(column, np.arange(len(points)), position.factors, *position.greeks(points, gamma))
+        for column, position, rows in outside:
+            prices, *derivatives = position.bumped(points[rows], gamma, purse)
+            refuse_failures(prices, points[rows], position.calls.name, of=values.size)
+            values[rows, column] = prices
+            put(column, rows, position.factors, *derivatives)
+        self.n_repriced_ = sum(len(rows) for _, _, rows in outside)
+        time = find_time(pd.DataFrame(columns=self.columns_ or range(width)), None, None)
+        greeks = Greeks.split(values, gradient, hessian, time, self.n_repriced_)
+        return greeks.like(Z, self.columns_, time, list(self.positions_))
+
+    def summary(self) -> pd.DataFrame:
+        """Each trade's desk, factors, valuations so far and standard error, in its currency."""
+        if not hasattr(self, "positions_"):
+            return super().summary()
+        labels = self.columns_ or range(self.width_)
+        rows = [
+            {
+                "desk": position.desk,
+                "factors": ", ".join(str(labels[column]) for column in position.factors),
+                "valuations": len(position.calls.points),
+                "failed": position.n_failed,
+                "noise": position.noise,
+                "RMSE": position.errors[0],
+            }
+            for position in self.positions_.values()
+        ]
+        return pd.DataFrame(
+            rows, pd.Index(list(self.positions_), name="trade", tupleize_cols=False)
+        )
+
+    def check_trades(self) -> None:
+        """Refuse to answer for trades that have changed since the fit."""
+        check_fitted(self, "positions_")
+        if self.trades is None:
+            return
+        trades, columns = as_trades(self.trades), self.columns_ or range(self.width_)
+        same = {
+            name: trade
+            for name, trade in trades.items()
+            if name in self.positions_
+            and self._kept[name] is self.positions_[name].calls
+            and np.array_equal(trade.inputs(columns, name), self.positions_[name].inputs)
+        }
+        swapped = {name: t for name, t in same.items() if t.pricer is not self._kept[name].pricer}
+        self._check(swapped, Purse(n_jobs=self.n_jobs))
+        good = {name for name in same if self._kept[name] is self.positions_[name].calls}
+        if others := [name for name in {**self.positions_, **trades} if name not in good]:
+            raise ValueError(
+                f"The trades {others[:10]} are new, gone or changed since the fit; call fit, "
+                "which learns these alone."
+            )
+
+    def _points(self, Z: Table) -> Array:
+        check_fitted(self, "positions_")
+        points = as_matrix(Z, "Z", columns=self.columns_, width=self.width_)
+        check_result_size(len(points), len(self.positions_))
+        self.check_trades()
+        return points
+
+    def _outside(self, points: Array) -> list[tuple[int, Position, np.ndarray]]:
+        """Each trade that has rows outside its region, by its place in the book, and those rows."""
+        points = np.asfortranarray(points)
+        return [
+            (column, position, rows)
+            for column, position in enumerate(self.positions_.values())
+            if len(rows := np.flatnonzero(~position.holds(points)))
+        ]
+
+    def _need_pricers(self, positions: list[Position]) -> None:
+        if positions and self.trades is None:
+            raise ValueError(
+                f"{positions[0].calls.name} must be priced outside its validated region, but the "
+                "book has no pricers. Pass trades= to load, or select rows with covers(Z)."
+            )
+
+    def _labelled(self, Z: Table, values: np.ndarray) -> np.ndarray | pd.DataFrame:
+        if isinstance(Z, pd.DataFrame):
+            return labelled(values, Z.index, list(self.positions_))
+        return values

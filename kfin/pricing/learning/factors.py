@@ -1,0 +1,113 @@
+"""Find the columns that a pricer reads, by group testing.
+
+Between two scenarios lies a path that switches one column at a time. Halving the stretches over
+which the price changes finds k factors among D columns in about k log₂(D / k) calls.
+"""
+
+from collections.abc import Generator, Sequence
+from itertools import pairwise
+from typing import TypeAlias
+
+import numpy as np
+
+from kfin.checks import Array
+from kfin.pricing.learning.design import Shape
+from kfin.pricing.paid import PaidCalls, Purse
+
+Probes: TypeAlias = list[tuple[Array, Array]]
+Search: TypeAlias = Generator[Array, Array, None]  # yields points, and is sent their prices
+
+_BEYOND = 1.5  # times the largest move: where a trade that is flat in every scenario is sought
+_ROUNDING = 1e-11  # of a price: a smaller change may come from the order of a sum
+_NOISES = 5  # times the noise: a change that two draws do not make by chance
+
+
+def probes(scenarios: Array, shape: Shape, rng: np.random.Generator) -> Probes:
+    """Pairs of scenarios to compare: ordinary ones, then corners, where a knock-in wakes up."""
+    middle = np.quantile(scenarios[:2000], 0.5, axis=0, method="lower")
+    low, high = scenarios.min(axis=0), scenarios.max(axis=0)
+    other = np.quantile(scenarios[:2000], 0.05, axis=0, method="lower")
+    other = np.where(other < middle, other, np.where(low < middle, low, high))
+    logged = np.flatnonzero(shape.tailed)[shape.logged]
+    for end in (low, high):
+        far = np.clip(middle + _BEYOND * (end - middle), shape.low, shape.high)
+        far[logged] = middle[logged] * (end[logged] / middle[logged]) ** _BEYOND
+        end[shape.tailed] = far[shape.tailed]
+    heads = rng.random(len(middle)) < 0.5
+    mixed = np.where(heads, low, high), np.where(heads, high, low)
+    return [(middle, other), (low, high), (high, low), mixed]
+
+
+def find_factors(
+    purse: Purse, tasks: Sequence[tuple[PaidCalls, Probes, Array, int]], allowance: int
+) -> list[np.ndarray]:
+    """For each pricer, with its probes, noise and P outputs: which columns each reads, (P, D).
+
+    All are searched together. What is unsettled when `allowance` runs out counts as a factor.
+    """
+    found = [np.zeros((count, calls.points.shape[1]), bool) for calls, _, _, count in tasks]
+    unsettled = [np.ones_like(reads) for reads in found]
+    searches = {
+        number: _search(pairs, noise, found[number], unsettled[number])
+        for number, (_, pairs, noise, _) in enumerate(tasks)
+    }
+    firsts = {number: next(search, None) for number, search in searches.items()}
+    asked = {number: points for number, points in firsts.items() if points is not None}
+    floor = max(purse.left - allowance, 0)
+    while asked:
+        costs = np.cumsum([len(points) for points in asked.values()])
+        numbers = list(asked)[: np.searchsorted(costs, purse.left - floor, side="right")]
+        answers = purse.price([(tasks[number][0], asked[number]) for number in numbers])
+        asked = {}
+        for number, prices in zip(numbers, answers, strict=True):
+            if (points := _advance(searches[number], prices)) is not None:
+                asked[number] = points
+    return [reads | rest for reads, rest in zip(found, unsettled, strict=True)]
+
+
+def _advance(search: Search, prices: Array) -> Array | None:
+    try:
+        return search.send(prices.reshape(len(prices), -1))
+    except StopIteration:
+        return None
+
+
+def _search(pairs: Probes, noise: Array, found: np.ndarray, unsettled: np.ndarray) -> Search:
+    """Each pair is walked with the known factors held still, until that finds nothing more."""
+    for number, (start, end) in enumerate(pairs):
+        while len(columns := np.flatnonzero(~found.all(axis=0) & (start != end))):
+            yield from _walk(start, end, columns, noise, found, unsettled, first=number == 0)
+            if number == 0 or not found.all(axis=0)[columns].any():
+                break
+    unsettled[:] = False
+
+
+def _walk(
+    start: Array,
+    end: Array,
+    columns: np.ndarray,
+    noise: Array,
+    found: np.ndarray,
+    unsettled: np.ndarray,
+    first: bool,
+) -> Search:
+    """Switch `columns` from `start` to `end`. A corner that cannot be priced shows nothing."""
+    prices: dict[int, Array] = {}
+    stretches, cuts = [(0, len(columns))], [0, len(columns)]
+    while cuts:
+        points = np.tile(start, (len(cuts), 1))
+        for point, cut in zip(points, cuts, strict=True):
+            point[columns[:cut]] = end[columns[:cut]]
+        prices.update(zip(cuts, (yield points), strict=True))
+        halves, cuts, unsettled[:] = [], [], False
+        for left, right in stretches:
+            change = np.abs(prices[right] - prices[left])
+            least = _NOISES * noise + _ROUNDING * np.abs(prices[left])
+            moved = (change > least) | (np.isnan(change) & (first or right - left < len(columns)))
+            if right - left == 1:
+                found[:, columns[left]] |= moved
+            elif moved.any():
+                unsettled[:, columns[left:right]] = moved[:, None]
+                cuts.append((left + right) // 2)
+                halves += pairwise([left, cuts[-1], right])
+        stretches = halves

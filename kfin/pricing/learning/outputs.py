@@ -1,0 +1,75 @@
+"""Kernel fits of an engine's many outputs, each on the columns that it reads."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from kfin.checks import Array, Table, as_matrix
+from kfin.parallel import progress
+from kfin.rkhs.regression import KernelRegressor
+from kfin.storage import storable
+
+
+class Piece(NamedTuple):
+    """A fit of some outputs on some columns."""
+
+    outputs: np.ndarray
+    columns: np.ndarray
+    model: KernelRegressor
+
+
+@storable()
+@dataclass(frozen=True, eq=False)
+class OutputFits:
+    """One of `models` for each distinct row of `reads`, (P, D). It is called as they are."""
+
+    reads: np.ndarray
+    models: list[KernelRegressor]
+
+    def predict(self, Z: Table) -> Array:
+        return self._gather("predict", 0, Z)
+
+    def gradient(self, Z: Table) -> Array:
+        return self._gather("gradient", 1, Z)
+
+    def hessian(self, Z: Table) -> Array:
+        return self._gather("hessian", 2, Z)
+
+    def _gather(self, method: str, order: int, Z: Table) -> Array:
+        count, width = self.reads.shape
+        points = as_matrix(Z, "Z", width=width)
+        whole = np.zeros((len(points), count, *[width] * order))
+        for outputs, columns, model in pieces(self):
+            part = getattr(model, method)(points[:, columns])
+            whole[(slice(None), *np.ix_(outputs, *[columns] * order))] = part
+        return whole
+
+
+def _groups(reads: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
+    patterns, owners = np.unique(reads, axis=0, return_inverse=True)
+    return [(np.flatnonzero(owners == n), np.flatnonzero(row)) for n, row in enumerate(patterns)]
+
+
+def fit_outputs(
+    points: Array, prices: Array, reads: np.ndarray, exact: bool = True
+) -> KernelRegressor | OutputFits:
+    """One regressor if every output reads every column. If `exact`, every point is a centre."""
+    centres = len(points) if exact else None
+    if reads.all():
+        return KernelRegressor(n_centres=centres).fit(points, prices)
+    models = [
+        KernelRegressor(n_centres=centres).fit(points[:, columns], prices[:, outputs])
+        for outputs, columns in progress(_groups(reads), "Fitting")
+    ]
+    return OutputFits(reads, models)
+
+
+def pieces(model: KernelRegressor | OutputFits) -> Iterator[Piece]:
+    """The regressors of either kind of fit."""
+    if isinstance(model, OutputFits):
+        for group, part in zip(_groups(model.reads), model.models, strict=True):
+            yield Piece(*group, part)
+    else:
+        yield Piece(np.arange(np.size(model.loo_error_)), np.arange(model.n_features_in_), model)

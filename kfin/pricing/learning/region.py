@@ -1,0 +1,126 @@
+"""The scenarios that a surrogate's pricer calls speak for."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Annotated, NamedTuple
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from kfin.checks import Array
+from kfin.parallel import one_blas_thread
+from kfin.pricing.learning.design import Shape
+from kfin.storage import storable
+
+# The k-th nearest priced point counts against a scenario if it was missed by this many
+# tolerances: a jump in the price casts a longer shadow than noise does.
+_SHADOW = np.maximum(np.arange(32), 1) ** 0.7
+_BATCH_VALUES = 2**17
+_COMPONENTS = 3  # principal ones, along which a market moves as a whole
+_SLAB_LENGTH = 0.05  # of a fit's longest axis: along a shorter one it hardly varies
+_MARGIN = 0.1  # of the scenarios' reach, so that another draw of them seldom falls outside
+_SLOPE_REACH = 2.0  # typical distances: over so long, a slope's error may add up to a tolerance
+
+
+class Part(NamedTuple):
+    """One kernel fit: the (R, D) axes along which it varies, and its errors at (n, D) points."""
+
+    axes: Array
+    points: Array
+    sizes: Array  # in tolerances; inf where the pricer failed
+
+
+@storable()
+@dataclass(frozen=True, eq=False)
+class Misses:
+    """Priced points, along the axes on which a fit varies, and its errors there in tolerances."""
+
+    axes: Annotated[Array, "D R"]
+    places: Annotated[Array, "N R"]
+    sizes: Annotated[Array, "N"]
+
+    @classmethod
+    def of(cls, part: Part, slopes: bool) -> "Misses":
+        """For `slopes` a small error counts too, if it arises over a short distance."""
+        places, sizes = part.points @ part.axes.T, part.sizes
+        if slopes:
+            gaps = KDTree(places).query(places, min(3, len(places)))[0][:, -1]
+            reach = _SLOPE_REACH * np.sqrt(places.var(axis=0).sum()) + 1e-300
+            sizes = sizes / np.clip(gaps / reach, 1e-3, 1)
+        return cls(part.axes.T, places, sizes)
+
+    def near(self, points: Array) -> np.ndarray:
+        from sklearn.neighbors import NearestNeighbors
+
+        shadow = _SHADOW[: len(self.places)]
+        shadow = shadow[shadow < self.sizes.max()]
+        search = NearestNeighbors(n_neighbors=len(shadow)).fit(self.places)
+        nearest = search.kneighbors(points @ self.axes, return_distance=False)
+        return (self.sizes[nearest] > shadow).any(axis=1)
+
+
+@storable()
+@dataclass(frozen=True, eq=False)
+class Region:
+    """A Mahalanobis ball, cut by slabs, less the neighbourhoods of points that the fit missed.
+
+    The ball alone would pass a large move along one direction, which in many dimensions no
+    priced point has made. So there is a slab for each column, for the first principal
+    components, and for each axis along which the fit varies. A negative radius holds nothing.
+    """
+
+    shape: Shape
+    radius: float
+    axes: Annotated[Array, "D A"]
+    low: Annotated[Array, "S"]
+    high: Annotated[Array, "S"]
+    misses: list[Misses]
+    slope_misses: list[Misses]
+
+    @classmethod
+    def around(cls, priced: Array, shape: Shape, parts: Iterable[Part]) -> "Region":
+        """That of the fits that were learned and checked at the (N, D) points `priced`."""
+        components = np.zeros((min(_COMPONENTS, len(shape.mean)), priced.shape[1]))
+        per_unit = np.exp(-np.where(shape.logged, shape.mean, 0))
+        components[:, shape.tailed] = shape.whitener.T[: len(components)] * per_unit
+        slabs, parts = [components], list(parts)
+        for part in parts:
+            tailed = part.axes * shape.tailed  # the other columns fill their own ranges
+            lengths = np.linalg.norm(tailed * priced.std(axis=0), axis=1)
+            mixed = np.count_nonzero(tailed, axis=1) > 1
+            slabs.append(tailed[mixed & (lengths > _SLAB_LENGTH * lengths.max())])
+        axes = np.vstack(slabs).T
+        reach = np.hstack([priced, priced @ axes])
+        slack = 1e-12 * np.abs(reach).max(axis=0)
+        radius = np.sort(shape.radii(priced))[-3] * (1 + 1e-12)  # one outlier vouches for no sphere
+        low, high = reach.min(axis=0) - slack, reach.max(axis=0) + slack
+        misses, slope_misses = (
+            [found for part in parts if (found := Misses.of(part, slopes)).sizes.max() > 1]
+            for slopes in (False, True)
+        )
+        return cls(shape, radius, axes, low, high, misses, slope_misses)
+
+    @classmethod
+    def spanning(cls, scenarios: Array, shape: Shape) -> "Region":
+        """All of the scenarios on which a fit's error was measured, and a little more."""
+        low, high, middle = scenarios.min(axis=0), scenarios.max(axis=0), scenarios.mean(axis=0)
+        margin = _MARGIN * (shape.tailed & (low < high))
+        low, high = low - margin * (middle - low), high + margin * (high - middle)
+        radius = (1 + _MARGIN) * float(shape.radii(scenarios).max())
+        return cls(shape, radius, np.empty((len(low), 0)), low, high, [], [])
+
+    @one_blas_thread
+    def holds(self, points: Array, slopes: bool = False) -> np.ndarray:
+        """(N,) booleans: where prices are vouched for, and with `slopes`, Greeks too."""
+        inside, size = np.empty(len(points), dtype=bool), 1 + _BATCH_VALUES // len(self.low)
+        for start in range(0, len(points), size):
+            batch = points[start : start + size]
+            reach = np.vstack([batch.T, self.axes.T @ batch.T])
+            between = ((reach >= self.low[:, None]) & (reach <= self.high[:, None])).all(axis=0)
+            inside[start : start + size] = between & (self.shape.radii(batch) <= self.radius)
+        for column, levels in self.shape.levels.items():
+            inside &= np.isin(points[:, column], levels)
+        for misses in self.slope_misses if slopes else self.misses:
+            if inside.any():
+                inside[inside] = ~misses.near(points[inside])
+        return inside

@@ -1,0 +1,349 @@
+"""Learn the trades of a book together, spending one budget where it cuts the error most."""
+
+import zlib
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from kfin.checks import Array
+from kfin.parallel import map_jobs, one_blas_thread, progress
+from kfin.pricing.learning.design import Shape
+from kfin.pricing.learning.doubt import Doubt, Offer, evidence, share_out
+from kfin.pricing.learning.factors import find_factors, probes
+from kfin.pricing.learning.noise import NOISE_CALLS, measure_noise
+from kfin.pricing.learning.region import Region
+from kfin.pricing.paid import PaidCalls, Purse
+from kfin.pricing.trade import Position, Trade, features
+from kfin.rkhs.regression import KernelRegressor
+
+VAR_LEVEL, SHORTFALL_LEVEL = 0.99, 0.975
+
+_ROUNDS = 5  # of refinement; more cost time and gain nothing
+_GROWTH, _MOST_NEW = 0.8, 100  # a round adds to a trade at most this share, and this many points
+_MOST_REUSED = 300  # of a trade's earlier points, the latest
+_SEARCH_SHARE, _START_SHARE = 0.45, 0.6  # of what is left, at most: for factors, for first fits
+_CHECK_SHARE, _FEWEST_CHECKS = 0.07, 40  # of the calls, kept to measure the error
+_UPKEEP = 0.17  # of a trade's share of the budget: what it gets when its old points still serve
+_ENOUGH = 5e-4  # of the PnL's standard deviation: an error that no further call is worth
+_TAIL_WEIGHT, _VAR_WEIGHT = 6, 30  # how much more a scenario counts in the tail, and at the VaR
+_MOST_FITTED = 1000  # points in one trade's fit, whose cost grows as their cube
+_PROBED_ROWS = 5000  # enough to place the scenarios' ends
+_NUDGE = 1e-10  # of a column: a move that changes a price only through noise
+
+
+@dataclass(eq=False)
+class Study:
+    """One trade while it is learned. `rows` are the scenarios at which it has been priced."""
+
+    desk: Hashable
+    inputs: np.ndarray
+    calls: PaidCalls
+    earlier: int  # how many of its kept points were paid for on other scenarios
+    declared: bool
+    reads: np.ndarray  # as in `Position`; empty until they are found
+    noise: float = 0.0
+    flat: bool = False  # no probe moved its price
+    rows: np.ndarray = field(default_factory=lambda: np.empty(0, int))
+    prices: Array = field(default_factory=lambda: np.empty(0))
+    position: Position = field(init=False)
+    reused: np.ndarray = field(init=False)
+
+    @classmethod
+    def of(cls, trade: Trade, inputs: np.ndarray, calls: PaidCalls, occasion: str) -> "Study":
+        """On an `occasion` seen before, it retraces its steps, and so finds its calls kept."""
+        if occasion not in calls.notes:
+            calls.note(occasion, [len(calls.points)])
+        earlier, declared = int(calls.notes[occasion][0]), trade.factors is not None
+        notes = calls.notes if earlier else {}
+        reads = np.arange(len(inputs)) if declared else np.array(notes.get("reads", []), int)
+        return cls(trade.desk, inputs, calls, earlier, declared, reads, *notes.get("noise", []))
+
+    def needs_search(self, low: Array, high: Array) -> bool:
+        """Whether its factors are unknown, or the market has left the range that was searched."""
+        if self.declared or not len(self.reads):
+            return not self.declared
+        tried = self.calls.points[: self.earlier]
+        return bool((low < tried.min(axis=0)).any() or (high > tried.max(axis=0)).any())
+
+    def settle(self, scenarios: Array, reads: np.ndarray) -> None:
+        """Fix its factors and its region, and take up the earlier points that still serve."""
+        values = scenarios[:, self.inputs[reads]]
+        shape, logged = Shape.of(values, None), np.zeros(len(reads), bool)
+        logged[shape.tailed] = shape.logged
+        logged[logged] = _skew(np.log(values[:, logged])) < _skew(values[:, logged])
+        region, unfitted = Region.spanning(values, shape), KernelRegressor()
+        self.position = Position(
+            self.desk,
+            self.inputs,
+            reads,
+            logged,
+            unfitted,
+            region,
+            self.calls,
+            self.noise,
+            np.zeros(3),
+            0,
+            "",
+        )
+        reach = (region.high - region.low) / 4
+        wider = replace(
+            region, radius=1.5 * region.radius, low=region.low - reach, high=region.high + reach
+        )
+        self.reused = np.flatnonzero(wider.holds(self.calls.points[: self.earlier, reads]))[
+            -_MOST_REUSED:
+        ]
+
+    def need(self, scenarios: Array) -> float:
+        """The part of a full share of the budget that it needs, given the points that it reuses."""
+        if len(self.reused) < self.least:
+            return 1.0
+        old, new = (
+            self.calls.points[self.reused][:, self.position.reads],
+            scenarios[:, self.position.factors],
+        )
+        beyond = ((new < old.min(axis=0)) | (new > old.max(axis=0))).mean(axis=0).max()
+        return min(1.0, _UPKEEP + 2 * max(float(beyond) - 0.05, 0))
+
+    @property
+    def least(self) -> int:
+        """The points that a first fit should have."""
+        region = self.position.region
+        moving = 0 if self.flat else int((region.high > region.low).sum())
+        return moving + min(moving, 10) + 5
+
+    def features(self, scenarios: Array) -> Array:
+        return features(scenarios[:, self.position.factors], self.position.logged)
+
+    def samples(self, scenarios: Array) -> tuple[Array, Array]:
+        """What to fit on."""
+        priced, position = np.flatnonzero(np.isfinite(self.prices))[:_MOST_FITTED], self.position
+        old = features(self.calls.points[self.reused][:, position.reads], position.logged)
+        points = np.vstack([old, self.features(scenarios[self.rows[priced]])])
+        if not len(points):
+            raise ValueError(f"{self.calls.name} failed in all {len(self.rows)} scenarios tried.")
+        return points, np.append(self.calls.prices.ravel()[self.reused], self.prices[priced])
+
+    def doubt(self, scenarios: Array, weights: Array, rng: np.random.Generator) -> Doubt:
+        seen, model, weights = self.features(scenarios), self.position.model, weights.copy()
+        weights[self.rows] = 0
+        fitted = hasattr(model, "expansions_")
+        return Doubt(seen, next(evidence(model, seen)) if fitted else None, weights, rng)
+
+
+def occasion_of(scenarios: Array) -> str:
+    """A short name for a set of scenarios."""
+    return f"{len(scenarios)} scenarios {zlib.crc32(np.ascontiguousarray(scenarios).data):08x}"
+
+
+def _skew(values: Array) -> Array:
+    """Its size, by column. Logs remove that of a price, and add to that of a rate."""
+    moves = values - values.mean(axis=0)
+    return np.abs((moves * moves * moves).mean(axis=0)) / moves.std(axis=0) ** 3
+
+
+def _fit(samples: tuple[Array, Array]) -> KernelRegressor:
+    return KernelRegressor().fit(*samples)
+
+
+class BookStudy:
+    """The steps of learning some trades on (N, D) scenarios, where the others are worth `rest`."""
+
+    def __init__(
+        self,
+        studies: Sequence[Study],
+        scenarios: Array,
+        rest: Array,
+        purse: Purse,
+        rng: np.random.Generator,
+    ) -> None:
+        self.studies, self.purse, self.rng = studies, purse, rng
+        self.scenarios, self.rest = np.asfortranarray(scenarios), rest
+        self.values = np.zeros((len(studies), len(scenarios)))
+
+    @one_blas_thread
+    def positions(self, share: float) -> list[Position]:
+        """Learn them all. A new trade brings `share` calls to the common budget."""
+        studies, scenarios, purse = self.studies, self.scenarios, self.purse
+        floor = max(purse.left - int(share * len(studies)), 0)
+        if len(scenarios) * len(studies) <= purse.left - floor:
+            return self._price_everything()
+        self._find_factors(int(_SEARCH_SHARE * (purse.left - floor)))
+        needs = sum(study.need(scenarios) for study in studies)
+        reused = sum(len(study.reused) for study in studies)
+        wanted = max(share * needs, share * len(studies) - 2 * reused)  # as when a budget is raised
+        floor += int(share * len(studies) - wanted) if reused else 0
+        floor = max(min(floor, purse.left - 3 * len(studies)), 0)
+        spare = purse.left - floor
+        checks = min(max(int(_CHECK_SHARE * spare), _FEWEST_CHECKS), spare // 5)
+        self._start(int(_START_SHARE * spare))
+        for rounds in progress(range(_ROUNDS, 0, -1), "Learning the book"):
+            if not self._refine((purse.left - floor - checks) // rounds, last=rounds == 1):
+                break
+        return self._measure(min(checks, purse.left))
+
+    def _price_everything(self) -> list[Position]:
+        """With so few scenarios that is cheapest. Nothing is then vouched for beyond them."""
+        for study in self.studies:
+            study.settle(self.scenarios, np.arange(len(study.inputs)))
+        self._learn([np.arange(len(self.scenarios))] * len(self.studies))
+        return [
+            replace(
+                s.position,
+                region=replace(s.position.region, radius=-1.0),
+                n_failed=int(np.isnan(s.prices).sum()),
+            )
+            for s in self.studies
+        ]
+
+    def _find_factors(self, allowance: int) -> None:
+        scenarios, purse = self.scenarios, self.purse
+        shape, floor = Shape.of(scenarios, None), purse.left - allowance
+        pairs, still = probes(scenarios, shape, self.rng), np.ptp(scenarios, axis=0) == 0
+        new = [study for study in self.studies if not study.earlier]
+        if allowance >= 3 * len(new):
+            self._measure_noise(
+                new, pairs[0][0], scenarios.std(axis=0) * (shape.continuous & ~still), floor
+            )
+        ends = np.quantile(scenarios[:_PROBED_ROWS], [0.002, 0.998], axis=0)
+        unknown = [study for study in self.studies if study.needs_search(*ends)]
+        tasks = [(study.calls, pairs, np.array([study.noise]), 1) for study in unknown]
+        for study, (reads,) in zip(
+            unknown, find_factors(purse, tasks, purse.left - floor), strict=True
+        ):
+            study.flat = not reads.any()  # then any column may wake it, so all bound its region
+            study.reads = np.flatnonzero(reads | still | study.flat)
+            study.calls.note("reads", [] if study.flat or reads.all() else study.reads)
+        for study in self.studies:
+            study.settle(scenarios, study.reads)
+
+    def _measure_noise(
+        self, studies: list[Study], point: Array, spreads: Array, floor: int
+    ) -> None:
+        """Each trade is priced twice at next to the same point, and if that differs, further."""
+        twins = np.array([point, point + _NUDGE * spreads])
+        answers = self.purse.price([(study.calls, twins[:, study.inputs]) for study in studies])
+        for study, prices in zip(studies, answers, strict=True):
+            first, second = _values(study, prices)
+            if abs(first - second) > 1e-6 * abs(first):
+                study.noise = abs(first - second)
+                if self.purse.left - floor >= NOISE_CALLS * 2:
+                    line = point[study.inputs], spreads[study.inputs] / 2
+                    study.noise = float(measure_noise(self.purse.pricer(study.calls), *line)[0])
+                study.calls.note("noise", [study.noise])
+
+    def _start(self, allowance: int) -> None:
+        """Points spread over each trade's own factors."""
+        wanted = np.array([max(study.least - len(study.reused), 0) for study in self.studies])
+        if wanted.sum() > allowance:
+            wanted = np.minimum(
+                wanted, 1 + (wanted * max(allowance - len(wanted), 0)) // wanted.sum()
+            )
+        even = np.ones(len(self.scenarios))
+        rows = [
+            study.doubt(self.scenarios, even, self.rng).offer(count).rows if count else study.rows
+            for study, count in zip(self.studies, wanted, strict=True)
+        ]
+        self._learn(rows, everyone=True)
+
+    def _refine(self, count: int, last: bool) -> bool:
+        """One round of the `count` calls that promise most. False if the error is small enough."""
+        offers: list[Offer] = []
+        weights, variance = self._weights(last), 0.0
+        for study in self.studies:
+            doubt, size = (
+                study.doubt(self.scenarios, weights, self.rng),
+                len(study.rows) + len(study.reused),
+            )
+            variance += doubt.weights @ doubt.covariance.diagonal() / weights.mean()
+            offers.append(
+                doubt.offer(
+                    min(
+                        int(_GROWTH * size) + 2,
+                        _MOST_NEW,
+                        max(count, 0),
+                        max(_MOST_FITTED - size, 0),
+                    )
+                )
+            )
+        if np.sqrt(variance) < _ENOUGH * self._total().std():
+            return False
+        self._learn(share_out(offers, max(count, 0)))
+        return True
+
+    def _total(self) -> Array:
+        return self.rest + self.values.sum(axis=0)
+
+    def _ranks(self) -> Array:
+        """Each scenario's place from the worst, as a share of them all."""
+        return (self._total().argsort().argsort() + 1) / (len(self.scenarios) + 1)
+
+    def _weights(self, narrow: bool) -> Array:
+        """The tail counts more, and most at the VaR, which narrows to a few scenarios at last."""
+        ranks, sharpness = self._ranks(), 10 if narrow else 4
+        at_var = np.exp(-0.5 * (sharpness * (ranks / (1 - VAR_LEVEL) - 1)) ** 2)
+        tail = ranks < 1.4 * (1 - SHORTFALL_LEVEL)  # wider, since the ranks are estimates
+        return 1 + _TAIL_WEIGHT * tail + _VAR_WEIGHT * sharpness / 4 * at_var
+
+    def _price(self, rows: Sequence[np.ndarray]) -> list[Array]:
+        pairs = list(zip(self.studies, rows, strict=True))
+        requests = [(study.calls, self.scenarios[new][:, study.inputs]) for study, new in pairs]
+        return list(map(_values, self.studies, self.purse.price(requests)))
+
+    def _learn(self, rows: Sequence[np.ndarray], everyone: bool = False) -> None:
+        """Price each trade at its new rows, and fit it again."""
+        for study, new, prices in zip(self.studies, rows, self._price(rows), strict=True):
+            study.rows, study.prices = np.append(study.rows, new), np.append(study.prices, prices)
+        numbers = [number for number, new in enumerate(rows) if len(new) or everyone]
+        samples = [self.studies[number].samples(self.scenarios) for number in numbers]
+        for number, model in zip(
+            numbers, map_jobs(_fit, samples, self.purse.n_jobs, "Fitting"), strict=True
+        ):
+            study = self.studies[number]
+            study.position = replace(study.position, model=model)
+            self.values[number] = model.predict(study.features(self.scenarios))
+
+    def _measure(self, count: int) -> list[Position]:
+        """Scale the modelled errors to those found at `count` random calls that no fit has seen.
+
+        A call is drawn more often where more error is expected, and weighted to undo that.
+        """
+        ranks, weights = self._ranks(), self._weights(False)
+        near_var, tail = np.abs(ranks / (1 - VAR_LEVEL) - 1) < 0.5, ranks <= 1 - SHORTFALL_LEVEL
+        pools, modelled = [], np.zeros((len(self.studies), 3))
+        for study, variances in zip(self.studies, modelled, strict=True):
+            doubt = study.doubt(self.scenarios, weights, self.rng)
+            parts = doubt.shares * np.maximum(doubt.covariance.diagonal(), 0)
+            in_tail = doubt.shares * tail[doubt.rows] / (1 - SHORTFALL_LEVEL)
+            at_var = parts @ near_var[doubt.rows] / (1 - VAR_LEVEL)
+            variances[:] = parts.sum(), at_var, max(in_tail @ doubt.covariance @ in_tail, 0)
+            pools.append((doubt.rows, doubt.shares, parts))
+        rows, shares, parts = (np.concatenate(column) for column in zip(*pools, strict=True))
+        owners = np.repeat(np.arange(len(pools)), [len(pool[0]) for pool in pools])
+        squares = np.zeros(len(pools))
+        if len(rows) and count:
+            chances = 0.8 * parts / (parts.sum() or 1) + 0.2 * shares / shares.sum()
+            chances /= chances.sum()
+            drawn = np.sort(self.rng.choice(len(rows), count, p=chances))
+            prices = self._price([rows[drawn[owners[drawn] == n]] for n in range(len(pools))])
+            errors = np.nan_to_num(np.concatenate(prices) - self.values[owners[drawn], rows[drawn]])
+            terms = errors**2 * shares[drawn] / chances[drawn]
+            squares = np.bincount(owners[drawn], terms, len(pools)) / count
+            # The estimate's own uncertainty is added, since a few large errors decide it.
+            squares *= 1 + terms.std() / np.sqrt(count) / (terms.mean() or 1)
+        scale = max(squares.sum() / (modelled[:, 0].sum() or 1), 1)
+        # Where the model foresees no error at all, as for a flat fit, the checks speak alone.
+        variances = np.where(modelled[:, :1] > 0, scale * modelled, squares[:, None])
+        return [
+            replace(study.position, errors=np.sqrt(own), n_failed=int(np.isnan(study.prices).sum()))
+            for study, own in zip(self.studies, variances, strict=True)
+        ]
+
+
+def _values(study: Study, prices: Array) -> Array:
+    if prices.size != len(prices):
+        raise ValueError(
+            f"{study.calls.name} returned {prices.shape[1]} prices a scenario; a trade has one. "
+            "Add them up with total_of, or pass the engine to Surrogate."
+        )
+    return prices.ravel()
