@@ -18,7 +18,6 @@ from .reverse import StressResult as StressResult
 from .reverse import reverse_stress as reverse_stress
 from .risk import RiskReport as RiskReport
 from .risk import risk_report as risk_report
-from .stress_result import StressResult as StressResult
 from .surrogate import Surrogate as Surrogate
 from .taylor import taylor_prices as taylor_prices
 from .trade import Trade as Trade
