@@ -36,6 +36,8 @@ WIDE_FILES = {
     "tabs": CLEAN.replace(",", "\t"),
     "bars": CLEAN.replace(",", "|"),
     "spaces": CLEAN.replace(",", "  "),
+    "single spaces": WIDE.reset_index().to_csv(sep=" "),
+    "more notes than rows": "Run by,me,on,Monday\n" * 9 + CLEAN,
     "decimal commas": CLEAN.replace(",", ";").replace(".", ","),
     "byte-order mark and CRLF": "\ufeff" + CLEAN.replace("\n", "\r\n"),
     "empty rows": "\n" + CLEAN.replace("\n", "\n\n,,\n"),
@@ -301,12 +303,13 @@ def test_a_stocks_code_is_neither_a_price_nor_a_duplicate(save):
     assert last.to_dict() == {"000001": 999, "000002": 5.5}
 
 
-def test_share_classes_cash_and_rebased_series_are_assets(save):
+def test_share_classes_cash_coins_and_rebased_series_are_assets(save):
     close = daily_bars(250, 0).Clsprc
     premium = 1.01 * np.exp(np.random.default_rng(1).normal(0, 0.001, 250))
     prices = pd.DataFrame({"GOOGL": close, "GOOG": close * premium, "CASH": 100})
+    prices["BTC"] = 1e6 * np.exp(np.random.default_rng(2).normal(0, 0.25, 250).cumsum())
     for table in (prices, 100 * prices / prices.iloc[0]):
-        assert read_prices(save(table.to_csv())).shape == (250, 3)
+        assert read_prices(save(table.to_csv())).shape == (250, 4)
 
 
 @pytest.mark.parametrize("fault, cause", [("12o.5", "not a number"), ("1,2", "no heading")])

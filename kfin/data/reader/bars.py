@@ -11,6 +11,7 @@ MOST_FIELDS = 16  # a table with more columns is one of assets
 FEWEST_ROWS = 10  # fewer prices show no pattern
 RECENT_ROWS = 250  # enough to show one
 NEAR = 0.75  # of a day's move: the open is about 0.55 from the last close, another stock far more
+REVERSAL = 0.2  # of a move, undone in the next row: about 0.35 in a volume, none in a coin
 CALM, WILD = 0.05, 0.12  # median moves, in logs: a price's is under the first, a volume's over both
 
 
@@ -29,8 +30,10 @@ def one_asset(values: Array, before_date: int) -> bool:
     logs = np.log(values[(values > 0).all(axis=1)][-RECENT_ROWS:])
     if len(logs) < FEWEST_ROWS:
         return False
-    moves = np.median(np.abs(np.diff(logs, axis=0)), axis=0)
-    volume = (moves > WILD) & (np.median(logs, axis=0) > np.log(1000))
+    steps = np.diff(logs, axis=0)
+    moves = np.median(np.abs(steps), axis=0)
+    reverts = (steps[1:] * steps[:-1]).sum(axis=0) < -REVERSAL * (steps**2).sum(axis=0)
+    volume = reverts & (moves > WILD) & (np.median(logs, axis=0) > np.log(1000))
     prices = logs[:, (moves > 0) & (moves < CALM)].T
     has_neighbour = (np.abs(prices[:, None] - prices).mean(axis=2) < CALM).sum(axis=1) > 1
     calm, prices = len(prices), prices[has_neighbour]

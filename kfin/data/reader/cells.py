@@ -114,37 +114,39 @@ class TextSheet:
         self.separator = next(marks, ",")
         self._split = partial(csv.reader, delimiter=self.separator, skipinitialspace=True)
         reader = self._split(lines)
-        self._rows, self._ends = zip(*((row, reader.line_num) for row in reader), strict=True)
-        cells = [[cell.strip(PADDING) for cell in row] for row in self._rows]
+        split, self._ends = zip(*((row, reader.line_num) for row in reader), strict=True)
+        self._width = statistics.mode([len(row) for row in split[::-1] if row][: HEAD_ROWS // 4])
+        # Spaces may pad the cells, or each may end a cell, which can then be empty.
+        exact = zip(csv.reader(lines, delimiter=self.separator), split, strict=False)
+        rows = [one if len(one) == self._width else other for one, other in exact]
+        cells = [[cell.strip(PADDING) for cell in row] for row in rows]
         self.head: Grid = np.array(list(zip_longest(*cells, fillvalue="")), dtype=object).T
 
     def body(self, start: int, numbers: Sequence[int], decimal: str | None) -> Cells:
         """The rows from `start` on, with the columns `numbers` as floats if all are plain."""
         skipped = self._ends[start - 1] if start else 0
-        width = statistics.mode(len(row) for row in self._rows[start:] if row)
-        names = [str(column) for column in range(width)]
+        names = [str(column) for column in range(self._width)]
         ragged: dict[int, list[str]] = {}  # footers and broken rows
 
         def set_aside(row: arrow.InvalidRow) -> str:
             ragged[row.number - skipped - 1] = next(self._split([row.text]))
             return "skip"
 
-        block = max(1 << 20, width << 12)  # bytes: hundreds of rows, however wide
+        block = max(1 << 20, self._width << 12)  # bytes: hundreds of rows, however wide
         reading = arrow.ReadOptions(skip_rows=skipped, column_names=names, block_size=block)
         parsing = arrow.ParseOptions(delimiter=self.separator, ignore_empty_lines=False)
         text = dict.fromkeys(names, pa.string())
+        types = text | {str(column): pa.float64() for column in numbers if decimal}
+        converting = arrow.ConvertOptions(column_types=types, decimal_point=decimal or ".")
+        reading.encoding = self._encoding.removesuffix("-sig")
         try:
-            reading.encoding = self._encoding.removesuffix("-sig")
-            types = text | {str(column): pa.float64() for column in numbers if decimal}
-            converting = arrow.ConvertOptions(column_types=types, decimal_point=decimal or ".")
             table = arrow.read_csv(self._path, reading, parsing, converting)
         except (ValueError, OSError):  # all as text, and without threads so that rows are numbered
             reading.encoding, reading.use_threads = "utf-8", False
             parsing.newlines_in_values, parsing.invalid_row_handler = True, set_aside
             content = io.BytesIO("".join(self._lines()).encode())
-            table = arrow.read_csv(
-                content, reading, parsing, arrow.ConvertOptions(column_types=text)
-            )
+            converting.column_types = text
+            table = arrow.read_csv(content, reading, parsing, converting)
         rows = np.arange(len(table) + len(ragged))
         if ragged:
             rest = enumerate(zip_longest(*ragged.values()))
@@ -178,9 +180,7 @@ Sheet: TypeAlias = FrameSheet | TextSheet
 
 
 def open_sheet(path: Path, options: ReadOptions) -> Sheet:
-    if not path.exists():
-        raise FileNotFoundError(f"There is no file or folder at {path.absolute()}.")
-    size, suffix = path.stat().st_size, path.suffix.lower()
+    size, suffix = path.absolute().stat().st_size, path.suffix.lower()
     check_limit(size, f"The size of {path.name} in bytes", MAX_FILE_BYTES, "split the file")
     if suffix in (".xls", ".ods", ".numbers", ".json", ".zip"):
         raise ValueError(f"{path.name}: {suffix} files are not read. Save it as CSV or xlsx.")

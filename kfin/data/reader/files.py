@@ -75,15 +75,11 @@ def read_fields(
         asset = assets[assets.duplicated()][0]
         both = [file.name for file, frame in zip(files, frames, strict=True) if asset in frame]
         raise ValueError(f"{both[0]} and {both[1]} both hold {asset!r}; keep one file per asset.")
-    return _side_by_side(frames), _side_by_side(traded) if len(traded) == len(files) else None
-
-
-def _side_by_side(frames: list[pd.DataFrame]) -> pd.DataFrame:
     if len(frames) == 1:
-        return frames[0]
-    days = np.unique(np.concatenate([frame.index for frame in frames]))
-    check_size(len(days), sum(frame.shape[1] for frame in frames))
-    return pd.concat(frames, axis=1, sort=True).copy()  # the copy joins the columns in one block
+        return frames[0], traded[0] if traded else None
+    check_size(len(np.unique(np.concatenate([frame.index for frame in frames]))), len(assets))
+    prices = pd.concat(frames, axis=1, sort=True).copy()  # the copy joins the columns in one block
+    return prices, pd.concat(traded, axis=1, sort=True) if len(traded) == len(files) else None
 
 
 def read_table(path: str | os.PathLike[str], **options: str | None) -> pd.DataFrame:

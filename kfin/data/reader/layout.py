@@ -42,7 +42,6 @@ _ASSET_AND_FIELD = (
     re.compile(rf"(?P<asset>.+?)[ ._:|-]+(?P<field>{_FIELD})", re.IGNORECASE),
 )
 _PRICES = {"adjusted", "close", "latest"}
-_CLOSE_RANKS = [("adjusted",), ("close",), ("latest", "last"), ("quote", None)]
 
 
 @lru_cache(maxsize=4096)
@@ -71,19 +70,12 @@ class Layout:
         """The one column with the heading that the user gave."""
         found = [c for c in among if self.headings[c].casefold() == str(heading).casefold()]
         if len(found) != 1:
-            raise self.body.error(
-                f"{argument} is {heading!r}, which {len(found)} columns are called. "
-                f"It must name exactly one of {[self.headings[column] for column in among[:20]]}."
-            )
+            cause = f"{argument} is {heading!r}, which {len(found)} columns are called."
+            raise self.body.error(f"{cause} Name one of {[self.headings[c] for c in among[:20]]}.")
         return found[0]
 
     def with_role(self, among: Iterable[int], *roles: str | None) -> list[int]:
         return [column for column in among if role(self.headings[column]) in roles]
-
-    def field_columns(self, field: str, among: list[int]) -> list[int]:
-        """The columns of an asset that could hold `field`; for "close", the adjusted one if any."""
-        ranks = _CLOSE_RANKS if field == "close" else [(field,)]
-        return next(filter(None, (self.with_role(among, *rank) for rank in ranks)), [])
 
 
 def find_layout(sheet: Sheet, options: ReadOptions) -> Layout:
@@ -94,10 +86,8 @@ def find_layout(sheet: Sheet, options: ReadOptions) -> Layout:
     number &= ~dated
     dated_rows = np.count_nonzero(dated, axis=1) > 0
     if not dated_rows.any() or dated.sum(axis=1).max() > MOST_DATE_COLUMNS:
-        raise ValueError(
-            f"{sheet.source}: no column of dates was found. Give each day a row, with its date "
-            "written as 2024-01-31, and separate the cells by commas, semicolons or tabs."
-        )
+        remedy = "Give each day a row, with its date as 2024-01-31, and commas between the cells."
+        raise ValueError(f"{sheet.source}: no column of dates was found. {remedy}")
     priced = np.flatnonzero(dated_rows & number.any(axis=1))
     start = first = priced[0] if priced.size else np.flatnonzero(dated_rows)[-1]
     dates = np.flatnonzero(dated[start:].any(axis=0)).tolist()

@@ -5,12 +5,8 @@ from dataclasses import dataclass
 
 from kfin.checks import check_choice
 
-_CHOICES = {
-    "dayfirst": (True, False),
-    "wide": (True, False),
-    "decimal": (".", ","),
-    "duplicates": ("first", "last"),
-}
+_CHOICES = {"decimal": (".", ","), "duplicates": ("first", "last")}
+_FLAGS = dict.fromkeys(["wide", "dayfirst"], (True, False))
 
 
 @dataclass(frozen=True)
@@ -32,8 +28,8 @@ class ReadOptions:
 def checked_options(options: Mapping[str, object]) -> ReadOptions:
     for name, value in options.items():
         check_choice(name, "A reading option", ReadOptions.__dataclass_fields__)
-        if value is not None and value not in _CHOICES.get(name, [value]):
-            raise ValueError(f"{name} is {value!r}; choose one of {_CHOICES[name]}.")
+        if value is not None and value not in (choices := (_CHOICES | _FLAGS).get(name, [value])):
+            raise ValueError(f"{name} is {value!r}; choose one of {choices}.")
     return ReadOptions(**{name: value for name, value in options.items() if value is not None})  # type: ignore[arg-type]
 
 

@@ -1,6 +1,7 @@
 """From one file's cells to dates by assets."""
 
 from collections import defaultdict
+from contextlib import suppress
 
 import numpy as np
 import pandas as pd
@@ -14,6 +15,7 @@ from kfin.data.reader.numerals import NUMBER, parse_numbers
 from kfin.data.reader.options import ReadOptions, settled_by
 
 MAX_PRICES = 250_000_000  # days × assets read from a long file or a folder
+CLOSES = [("adjusted",), ("close",), ("latest", "last"), ("quote", None)]  # the best first
 NAME_IT = "Pass the right heading as column=... (in a notebook, in read_options)."
 
 
@@ -75,17 +77,17 @@ class PriceTable:
 
     def volumes(self) -> pd.DataFrame | None:
         """The volumes, or None unless they are plainly there: they are never worth an error."""
-        try:
+        with suppress(ValueError):
             return self.read("volume")
-        except ValueError:
-            return None
+        return None
 
     def _column(self, field: str, heading: str | None, among: list[int]) -> int:
         """The one column of an asset that holds `field`, or that the user named."""
         layout = self.layout
         if heading is not None:
             return layout.named(heading, "column", among)
-        found = layout.field_columns(field, among)
+        ranks = CLOSES if field == "close" else [(field,)]
+        found = next(filter(None, (layout.with_role(among, *rank) for rank in ranks)), [])
         known = [layout.headings[at] for at in found if role(layout.headings[at])]
         # Beside an open, a lone unknown column may be anything.
         if len(found) == 1 and (known or not layout.with_role(among, "open")):
