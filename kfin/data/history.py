@@ -21,6 +21,11 @@ USUAL_ROWS_PER_YEAR = np.array([CALENDAR_DAYS, TRADING_DAYS, 52, 26, 12, 4, 2, 1
 HOLIDAYS = 0.06  # exchanges trade on 240 to 261 days a year: all of them count as 252
 HOLE = 10  # a step of this many usual ones is a missing stretch, not a long row
 FAULTS_SHOWN = 5
+PERIODS = {  # as they are saved
+    "W": r"\d{4}-\d\d-\d\d/\d{4}-\d\d-\d\d",
+    "M": r"(?:19|20)\d\d(?:0[1-9]|1[0-2])",
+    "Q": r"\d{4}-?Q[1-4]",
+}
 
 
 def as_dates(index: Table) -> pd.DatetimeIndex | None:
@@ -52,6 +57,10 @@ def as_dates(index: Table) -> pd.DatetimeIndex | None:
 def _label_dates(index: pd.Index) -> pd.DatetimeIndex | None:
     """The dates and times that row labels stand for, or None if most are not dates."""
     written = pa.array(index.astype("string").fillna("").str.strip(), pa.string())
+    years = {"Y": r"\d{4}"} if str(index.name).casefold() == "year" else {}  # or row numbers
+    for period, pattern in (PERIODS | years).items():
+        if matches(written, pattern).all():
+            return as_dates(pd.PeriodIndex(written.to_pylist(), freq=period, name=index.name))
     if not matches(written, rf"{DATE}|{COMPACT}|-?\d{{9,19}}").mean() > 0.5:
         return None
 

@@ -36,6 +36,15 @@ def test_dates_in_any_form_and_order_give_one_history(form):
         as_history(prices.iloc[[1, *range(20)]])
 
 
+@pytest.mark.parametrize("period, rows", [("W", 52), ("W-FRI", 52), ("M", 12), ("Q", 4), ("Y", 1)])
+def test_periods_saved_as_text_keep_their_length_and_order(period, rows):
+    periods = pd.period_range("1990", periods=30, freq=period, name="Year" if rows == 1 else None)
+    forms = [periods.astype(str)] + [periods.strftime("%Y%m").astype(int)] * (period == "M")
+    for labels in forms:
+        prices = pd.Series(np.arange(100.0, 130), labels)[::-1]
+        assert rows_per_year(prices) == rows and as_history(prices)[0].is_monotonic_increasing
+
+
 @pytest.mark.parametrize("spelling", ["%F %T", "%F %T-05:00", "%m/%d/%Y %I:%M %p"])
 def test_intraday_text_keeps_its_times(spelling):
     times = pd.date_range("2024-01-15 09:30", periods=60, freq="h")
