@@ -16,6 +16,10 @@ def capm_returns(past: Past) -> Array:
 
     The index weighs the assets equally, and the betas are regressions over the window. A constant
     risk-free rate only shifts each column, which a generator undoes, so it is left out.
+
+    >>> import pandas as pd
+    >>> capm_returns(Past(pd.DataFrame({"A": [100, 120, 96], "B": 100})))[:, 0].round(2)
+    array([ 0.2, -0.2])
     """
     returns = past.returns.to_numpy()
     index = returns.mean(axis=1)
@@ -34,6 +38,12 @@ def market_indicators(past: Past, spans: Sequence[int] = SPANS) -> Array:
     -------
     (window + 2 - max(spans), D, K) array
         K is twice the number of spans, or one fewer without volumes.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> market_indicators(Past(pd.DataFrame({"A": [1.0, 2, 3, 4]})), spans=(2, 3)).shape
+    (2, 1, 3)
     """
     spans = sorted({check_count(span, "spans", 2) for span in spans})
     if not spans or spans[-1] >= len(past.prices):

@@ -38,6 +38,13 @@ class Backtest(ShownAsTable):
     stranded : DataFrame
         The holdings that never traded again: the date of the last trade, the price at which each
         stands (0 for a total loss), its value in the units of `wealth`, and its final weight.
+
+    Examples
+    --------
+    >>> from kfin.portfolio import backtest, equal_weight
+    >>> run = backtest({"A": [9, 9, 9], "B": [5, 5, None]}, equal_weight, window=1, cost=0)
+    >>> run.stranded["value"].to_dict()
+    {'B': 0.5}
     """
 
     weights: pd.DataFrame

@@ -14,6 +14,10 @@ def planted_market(
     Each daily log return is a market move times the asset's beta, plus a move of its own. Both
     have a deviation of 1%, and `strength` is the correlation of the own move with the asset's log
     volume of the day before.
+
+    >>> prices, volumes = planted_market(250, 4, rng=0)
+    >>> prices.shape
+    (250, 4)
     """
     shape = check_count(n_days, "n_days", 2), check_count(n_assets, "n_assets")
     strength = check_number(strength, "strength", -1, 1)

@@ -7,17 +7,22 @@ from functools import partial
 import numpy as np
 from sklearn.covariance import ledoit_wolf_shrinkage
 
-from kfin.checks import Array, Table, as_finite, check_limit, check_number
+from kfin.checks import Array, Table, as_finite, check_choice, check_limit, check_number
 from kfin.finance.strategy import Past, Strategy
 from kfin.parallel import one_blas_thread
 from kfin.portfolio.indicators import SPANS, capm_returns, market_indicators
 from kfin.portfolio.optimize import MAX_ASSETS, mean_variance
-from kfin.rkhs.conditioning.generator import ConditionalGenerator
+from kfin.rkhs.conditioning.generator import METHODS, ConditionalGenerator
 from kfin.rkhs.conditioning.ridge import is_gain
 
 
 def equal_weight(past: Past) -> Array:
-    """The paper's index: the same weight in every asset."""
+    """The paper's index: the same weight in every asset, (D,).
+
+    >>> import pandas as pd
+    >>> equal_weight(Past(pd.DataFrame({"A": [1.0], "B": [9.0]})))
+    array([0.5, 0.5])
+    """
     count = past.prices.shape[1]
     return np.full(count, 1 / count)
 
@@ -39,7 +44,11 @@ def _shared_effect(indicators: Array, excess: Array) -> Array:
     return relative @ slopes * is_gain(gains / (np.vdot(excess, excess) or 1.0))
 
 
-def _conditional_moments(conditions: Table, excess: Array) -> tuple[Array, Array]:
+def _sample_moments(returns: Array) -> tuple[Array, Array]:
+    return returns.mean(axis=0), np.atleast_2d(np.cov(returns.T, bias=True))
+
+
+def _conditional_moments(conditions: Table, excess: Array, method: str) -> tuple[Array, Array]:
     """Each row of `conditions` but the last is paired with one of the last rows of `excess`."""
     table = as_finite(conditions, "conditions(past)")
     per_asset = table.ndim == 3 and table.shape[1] == excess.shape[1]
@@ -50,9 +59,12 @@ def _conditional_moments(conditions: Table, excess: Array) -> tuple[Array, Array
         )
     table = table[-len(excess) - 1 :]
     excess = excess[1 - len(table) :]
-    shared = _shared_effect(table, excess) if per_asset else np.zeros((len(table), 1))
+    shared = _shared_effect(table, excess) if per_asset and method != "paper" else np.zeros((len(table), 1))
+    if method == "sample":
+        mean, cov = _sample_moments(excess - shared[:-1])
+        return shared[-1] + mean, cov
     table = table.reshape(len(table), -1)
-    model = ConditionalGenerator(rng=0).fit(table[:-1], excess - shared[:-1])
+    model = ConditionalGenerator(method, rng=0).fit(table[:-1], excess - shared[:-1])
     return shared[-1] + model.mean(table[-1:])[0], model.covariance(table[-1:])[0]
 
 
@@ -73,6 +85,9 @@ class LongShort:
         share is taken out first: it has D times as many rows to be found in.
     risk_appetite, max_gross : float
         As in `mean_variance`. A gross exposure of 2 is all of the wealth long and as much short.
+    method : str
+        That of the generator; "paper" has no linear step. "sample" is the linear step alone, with
+        sample moments in the generator's place.
 
     Examples
     --------
@@ -86,8 +101,10 @@ class LongShort:
     conditions: Callable[[Past], Table] | None = None
     risk_appetite: float = 0.05
     max_gross: float | None = 2.0
+    method: str = "residual"
 
     def __post_init__(self) -> None:
+        check_choice(self.method, "method", (*METHODS, "sample"))
         check_number(self.risk_appetite, "risk_appetite", 0)
         check_number(self.max_gross or 0, "max_gross", 0)
 
@@ -101,9 +118,9 @@ class LongShort:
             raise ValueError(f"window is {len(returns)}; a long/short strategy needs at least 3.")
         excess = returns - returns.mean(axis=1, keepdims=True)
         if self.conditions is None:
-            mean, cov = excess.mean(axis=0), np.atleast_2d(np.cov(excess.T, bias=True))
+            mean, cov = _sample_moments(excess)
         else:
-            mean, cov = _conditional_moments(self.conditions(past), excess)
+            mean, cov = _conditional_moments(self.conditions(past), excess, self.method)
         shrinkage = float(np.clip(ledoit_wolf_shrinkage(excess), 0, 1))
         return mean, (1 - shrinkage) * cov + shrinkage * cov.diagonal().mean() * np.eye(len(cov))
 
@@ -117,10 +134,14 @@ class LongShort:
 
 
 def paper_strategies(
-    spans: Sequence[int] = SPANS, risk_appetite: float = 0.05, max_gross: float | None = 2.0
+    spans: Sequence[int] = SPANS, risk_appetite: float = 0.05, max_gross: float | None = 2.0, method: str = "residual"
 ) -> dict[str, Strategy]:
-    """The four strategies of Figure 8, by name. `spans` are those of `market_indicators`."""
-    long_short = partial(LongShort, risk_appetite=risk_appetite, max_gross=max_gross)
+    """The four strategies of Figure 8, by name. See `market_indicators` and `LongShort`.
+
+    >>> list(paper_strategies())
+    ['index', 'long/short', 'long/short, CAPM', 'long/short, indicators']
+    """
+    long_short = partial(LongShort, risk_appetite=risk_appetite, max_gross=max_gross, method=method)
     return {
         "index": equal_weight,
         "long/short": long_short(),
