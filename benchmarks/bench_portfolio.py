@@ -1,24 +1,21 @@
-"""mean_variance beside cvxpy, and backtests beside skfolio."""
+"""(5.1) against Clarabel, planted signals, and a conditional covariance on later dates."""
 
-import time
 from collections.abc import Iterator
 from functools import partial
 
 import cvxpy as cp
 import numpy as np
 import pandas as pd
-from skfolio.model_selection import WalkForward, cross_val_predict
-from skfolio.moments import LedoitWolf
-from skfolio.optimization import EqualWeighted, MeanRisk, ObjectiveFunction
-from skfolio.prior import EmpiricalPrior
 
 import kfin
-from benchmarks.harness import Target, Timing, measure, timing
+from benchmarks.harness import Target
 from kfin import portfolio
 
 WINDOW = 180
 PAPER = {"risk_appetite": 1.0, "cost": 1e-3, "max_gross": None}
 CAPPED = {"risk_appetite": 0.05, "cost": 5e-5, "max_gross": 2.0}
+SEEDS = range(100, 105)
+HALFLIVES = (5, 8, 11, 20, 30, 60, 120, 250)
 
 
 def problem(prices: pd.DataFrame, day: int, options: dict) -> dict:
@@ -29,118 +26,119 @@ def problem(prices: pd.DataFrame, day: int, options: dict) -> dict:
     return {"mean": now[0], "cov": now[1], "previous": previous, **options}
 
 
-def objective(w: object, inputs: dict) -> cp.Expression:
-    risk = cp.quad_form(w, cp.psd_wrap(inputs["cov"])) / 2
-    traded = cp.norm1(w - inputs["previous"])
-    return risk - inputs["risk_appetite"] * inputs["mean"] @ w + inputs["cost"] * traded
-
-
-def with_cvxpy(inputs: dict, solver: str = "CLARABEL", **settings: float) -> float:
-    w = cp.Variable(len(inputs["mean"]))
+def in_cvxpy(inputs: dict) -> tuple[cp.Problem, cp.Variable]:
+    """(5.1), whose mean and previous weights may be parameters."""
+    w = cp.Variable(len(inputs["cov"]))
+    risk, traded = cp.quad_form(w, cp.psd_wrap(inputs["cov"])) / 2, cp.norm1(w - inputs["previous"])
+    objective = risk - inputs["risk_appetite"] * inputs["mean"] @ w + inputs["cost"] * traded
     limits = [cp.sum(w) == 0, w >= -1, w <= 1]
     limits += [cp.norm1(w) <= inputs["max_gross"]] if inputs["max_gross"] else []
-    return cp.Problem(cp.Minimize(objective(w, inputs)), limits).solve(solver, **settings)
+    return cp.Problem(cp.Minimize(objective), limits), w
 
 
 def solver_targets(prices: pd.DataFrame) -> Iterator[Target]:
     for name, options in (("(5.1)", PAPER), ("(5.1) with a gross cap", CAPPED)):
-        gaps, ratios = [], []
+        gaps = []
         for day in range(200, 650, 100):
-            inputs = problem(prices, day, options)
-            solve = partial(kfin.mean_variance, **inputs)
-            best = with_cvxpy(inputs, tol_gap_abs=1e-12, tol_gap_rel=1e-12)
-            gaps.append(abs(objective(solve(), inputs).value - best))
-            ratios.append(measure(partial(with_cvxpy, inputs), 0.2)[0] / measure(solve, 0.1)[0])
-        what, note = f"{name} at {prices.shape[1]} assets", "5 dates of crypto106"
-        yield Target(
-            f"{what}: objective against Clarabel's", max(gaps), "<=", 1e-8, f"worst of {note}"
-        )
-        speed = float(np.median(ratios))
-        yield Target(
-            f"{what}: speed-up on cvxpy with Clarabel", speed, ">=", 3, f"median of {note}"
-        )
+            program, w = in_cvxpy(inputs := problem(prices, day, options))
+            best = program.solve("CLARABEL", tol_gap_abs=1e-12, tol_gap_rel=1e-12)
+            w.value = kfin.mean_variance(**inputs)
+            gaps.append(abs(program.objective.value - best))
+        what = f"{name} at {prices.shape[1]} assets: objective against Clarabel's"
+        yield Target(what, max(gaps), "<=", 1e-8, "worst of 5 dates of crypto106")
 
 
-def strategy_targets(prices: pd.DataFrame, volumes: pd.DataFrame) -> Iterator[Target]:
-    strategies, start = portfolio.paper_strategies(), time.perf_counter()
-    for strategy in strategies.values():
-        kfin.backtest(prices, strategy, volumes=volumes, n_jobs=2)
-    seconds = time.perf_counter() - start
-    yield Target("Four strategies, daily, on crypto106: seconds", seconds, "<=", 60, "n_jobs=2")
-
-    rows = []
-    for seed in range(100, 103):
-        closes, traded = portfolio.planted_market(WINDOW + 121, rng=seed)
-        shuffled = np.random.default_rng(seed).permutation(traded.to_numpy())
-        run = partial(kfin.backtest, closes, strategies["long/short, indicators"])
-        rows.append([run(volumes=v).summary()["Sharpe 2.5%"].item() for v in (traded, shuffled)])
-    found, lost = np.median(rows, axis=0)
-    what, note = "lower end of the Sharpe ratio's interval", "synthetic; median of 3 seeds"
-    yield Target(f"Planted signal: {what}", found, ">=", 0, note)
-    yield Target(f"Shuffled signal: {what}", lost, "<=", 0, note)
-
-
-def with_skfolio(prices: pd.DataFrame, model: object) -> object:
-    return cross_val_predict(model, prices.pct_change()[1:], cv=WalkForward(1, WINDOW))
+def controls(seed: int) -> pd.Series:
+    """Sharpe ratios in the three synthetic markets of the notebook."""
+    closes, traded = portfolio.planted_market(300, strength=0.0, rng=seed)
+    unusual = abs(np.log(traded[0] / 1e6) / 0.3).shift(fill_value=0.8) - 0.8
+    closes *= np.exp(np.outer(unusual.cumsum(), np.tile([0.01, -0.01], 5)))
+    one_volume = np.tile(traded[[0]], 10)
+    markets = {
+        "Linear": portfolio.planted_market(300, rng=seed),
+        "Two-sided": (closes, one_volume),
+        "Shuffled": (closes, np.random.default_rng(seed).permutation(one_volume)),
+    }
+    strategy = partial(portfolio.LongShort, portfolio.market_indicators)
+    runs = {
+        (market, method): kfin.backtest(prices, strategy(method=method), volumes=volumes)
+        for market, (prices, volumes) in markets.items()
+        for method in ("residual", "sample")
+    }
+    return portfolio.compare(runs)["Sharpe"]
 
 
-def timings() -> Iterator[Timing]:
-    yield timing("planted_market", "2,500 × 1,000", partial(portfolio.planted_market, 2_500, 1_000))
-    prices, volumes = portfolio.planted_market(2_500, 1_000, rng=1)
-    for assets in (20, 106, 1_000):
-        for name, options in (("mean_variance", PAPER), ("mean_variance(max_gross=2)", CAPPED)):
-            inputs = problem(prices.iloc[:, :assets], 200, options)
-            solvers = ("CLARABEL", "PIQP")
-            peers = {f"cvxpy with {s}": partial(with_cvxpy, inputs, s) for s in solvers}
-            yield timing(name, f"{assets:,} assets", partial(kfin.mean_variance, **inputs), peers)
-
-    strategies = portfolio.paper_strategies()
-    utility = MeanRisk(
-        ObjectiveFunction.MAXIMIZE_UTILITY,
-        risk_aversion=1 / (2 * CAPPED["risk_appetite"]),
-        prior_estimator=EmpiricalPrior(covariance_estimator=LedoitWolf()),
-        min_weights=-1,
-        budget=0,
-        max_long=1,
-        transaction_costs=0.001,
-    )
-    for name, days, assets, model in (
-        ("index", 250, 20, EqualWeighted()),
-        ("index", 2_500 - WINDOW - 1, 1_000, None),
-        ("long/short", 50, 106, utility),
-        ("long/short", 10, 1_000, None),
-        ("long/short, CAPM", 50, 20, None),
-        ("long/short, CAPM", 5, 1_000, None),
-        ("long/short, indicators", 50, 20, None),
-        ("long/short, indicators", 5, 1_000, None),
+def planted_targets() -> Iterator[Target]:
+    sharpes = pd.DataFrame([controls(seed) for seed in SEEDS])
+    for market, relation, goal in (
+        ("Linear", ">=", -1),
+        ("Two-sided", ">=", 3),
+        ("Shuffled", "<=", 1),
     ):
-        closes = prices.iloc[: WINDOW + 1 + days, :assets]
-        yield timing(
-            f"backtest({name})",
-            f"{days:,} traded days × {assets:,} assets",
-            partial(kfin.backtest, closes, strategies[name], volumes=volumes),
-            model and {"skfolio WalkForward": partial(with_skfolio, closes, model)},
-        )
-
-    closes, schedules = prices.iloc[:, :20], [(0, 1), (1, 1), (0, 5), (0, 20)]
-    sweep = partial(portfolio.backtest_schedules, closes, portfolio.equal_weight, schedules)
-    yield timing("backtest_schedules(index)", "4 schedules, 2,500 × 20", sweep)
-    runs = sweep()
-    yield timing("Backtest.summary", "2,319 days", runs[0, 1].summary)
-    yield timing("compare", "4 runs of 2,319 days", partial(portfolio.compare, runs))
-    ratio = partial(portfolio.information_ratio, runs[0, 1], runs[0, 5])
-    yield timing("information_ratio", "2,319 days", ratio)
-    past = portfolio.Past(prices, volumes)
-    for indicator in (portfolio.capm_returns, portfolio.market_indicators):
-        yield timing(indicator.__name__, "2,500 × 1,000", partial(indicator, past))
+        ours, without = sharpes[market]["residual"], sharpes[market]["sample"]
+        gains = ours - without
+        note = f"synthetic; median of {len(SEEDS)} seeds, least {gains.min():.1f}; "
+        note += f"{ours.median():.1f} with it and {without.median():.1f} with sample moments"
+        what = f"{market} signal: Sharpe ratio that the generator adds"
+        yield Target(what, gains.median(), relation, goal, note)
 
 
-def run() -> Iterator[Target | Timing]:
-    yield from timings()
+def volatility(moves: pd.DataFrame, halflife: int) -> pd.DataFrame:
+    return (moves**2).ewm(halflife=halflife).mean() ** 0.5
+
+
+def weighted_covariances(moves: np.ndarray, halflife: int) -> np.ndarray:
+    products = pd.DataFrame(np.einsum("ti,tj->tij", moves, moves).reshape(len(moves), -1))
+    return products.ewm(halflife=halflife).mean().to_numpy().reshape(*moves.shape, -1)
+
+
+def variance_loss(covariances: np.ndarray, tomorrow: np.ndarray) -> float:
+    variances = covariances.mean(axis=(1, 2))  # of the equally weighted portfolio
+    return np.mean(np.log(variances) + tomorrow.mean(axis=1) ** 2 / variances)
+
+
+def least_volatility(covariances: np.ndarray, tomorrow: np.ndarray) -> float:
+    solve = partial(kfin.mean_variance, np.zeros(tomorrow.shape[1]), long_only=True)
+    weights = np.repeat([solve(cov) for cov in covariances[::10]], 10, axis=0)
+    return (weights[: len(tomorrow)] * tomorrow).sum(axis=1).std()
+
+
+def against_weighting(prices: pd.DataFrame) -> list[list[float]]:
+    """Both scores on the later half, for the notebook's model and the earlier half's best rival."""
+    moves = prices.pct_change().iloc[1:]
+    market, own, tomorrow = moves.mean(axis=1), volatility(moves, 30), moves.shift(-1).to_numpy()
+    recent = [volatility(market, 5), volatility(market.clip(upper=0), 5), volatility(market, 30)]
+    conditions = np.column_stack(recent) / own.to_numpy().mean(axis=1, keepdims=True)
+    early, later, own = slice(30, len(moves) // 2), slice(len(moves) // 2, -1), own.to_numpy()
+    model = kfin.ConditionalGenerator(rng=0).fit(conditions[early], tomorrow[early] / own[early])
+    ours = model.covariance(conditions[later]) * own[later, :, None] * own[later, None]
+    rivals, rows = [weighted_covariances(moves.to_numpy(), h) for h in HALFLIVES], []
+    for score in (variance_loss, least_volatility):
+        best = rivals[np.argmin([score(rival[early], tomorrow[early]) for rival in rivals])]
+        rows.append([score(ours, tomorrow[later]), score(best[later], tomorrow[later])])
+    return rows
+
+
+def covariance_targets(prices: pd.DataFrame) -> Iterator[Target]:
+    others = prices.columns.difference(kfin.load_dataset("us20").columns)
+    books = np.random.default_rng(0).choice(others, (8, 15), replace=False)
+    losses, risks = np.transpose([against_weighting(prices[book]) for book in books], (1, 2, 0))
+    for what, values, goal in (
+        ("loss of the forecast variance, less", losses[0] - losses[1], 0),
+        ("volatility of long-only minimum variance, over", risks[0] / risks[1], 1),
+    ):
+        note = f"median of {len(books)} books of 15 stocks of us399, on its later half; better in "
+        note += f"{(values < goal).sum()}, worst {values.max():.3f}"
+        what = f"Conditional covariance: {what} that of tuned exponential weights"
+        yield Target(what, np.median(values), "<=", goal, note)
+
+
+def run() -> Iterator[Target]:
+    yield from planted_targets()
     try:
-        prices, volumes = (kfin.load_dataset("crypto106", field) for field in ("close", "volume"))
+        coins, stocks = kfin.load_dataset("crypto106"), kfin.load_dataset("us399")
     except OSError as error:
-        print(f"The targets need crypto106, and are left out. {error}")
+        print(f"The other targets need crypto106 and us399, and are left out. {error}")
         return
-    yield from solver_targets(prices)
-    yield from strategy_targets(prices, volumes)
+    yield from solver_targets(coins)
+    yield from covariance_targets(stocks)

@@ -59,7 +59,11 @@ def _conditional_moments(conditions: Table, excess: Array, method: str) -> tuple
         )
     table = table[-len(excess) - 1 :]
     excess = excess[1 - len(table) :]
-    shared = _shared_effect(table, excess) if per_asset and method != "paper" else np.zeros((len(table), 1))
+    shared = (
+        _shared_effect(table, excess)
+        if per_asset and method != "paper"
+        else np.zeros((len(table), 1))
+    )
     if method == "sample":
         mean, cov = _sample_moments(excess - shared[:-1])
         return shared[-1] + mean, cov
@@ -134,7 +138,10 @@ class LongShort:
 
 
 def paper_strategies(
-    spans: Sequence[int] = SPANS, risk_appetite: float = 0.05, max_gross: float | None = 2.0, method: str = "residual"
+    spans: Sequence[int] = SPANS,
+    risk_appetite: float = 0.05,
+    max_gross: float | None = 2.0,
+    method: str = "residual",
 ) -> dict[str, Strategy]:
     """The four strategies of Figure 8, by name. See `market_indicators` and `LongShort`.
 

@@ -3,6 +3,7 @@ import pandas as pd
 import pytest
 from sklearn.covariance import ledoit_wolf
 
+from kfin import ConditionalGenerator
 from kfin.portfolio import (
     LongShort,
     Past,
@@ -74,3 +75,29 @@ def test_awkward_markets_stay_within_the_constraints(name):
     np.testing.assert_allclose(weights.sum(axis=1), 0, atol=1e-8)
     np.testing.assert_allclose(weights.abs().sum(axis=1).max(), 2)
     assert not backtest(prices[[0]], strategy, window=20).weights.any(axis=None)
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("surprise", [-2, 0, 2])
+def test_only_the_generator_sees_a_two_sided_signal(surprise, seed):
+    prices, volumes = planted_market(181, strength=0.0, rng=seed)
+    volumes.iloc[-1, 0] = 1e6 * np.exp(0.3 * surprise)
+    unusual = abs(np.log(volumes[0] / 1e6) / 0.3) - 0.8
+    sides = np.tile([0.01, -0.01], 5)
+    prices *= np.exp(np.outer(unusual.shift(fill_value=0).cumsum(), sides))
+    past = Past(prices, volumes[[0] * 10].set_axis(prices.columns, axis=1))
+    found, missed = (
+        LongShort(market_indicators, method=method).forecast(past)[0] @ sides / (sides @ sides)
+        for method in ("residual", "sample")
+    )
+    assert 0.4 < found / (abs(surprise) - 0.8) < 1.4  # shrunk, and seen through a moving average
+    assert abs(missed) < 0.2
+
+
+def test_the_papers_generator_gives_the_moments_with_no_linear_step():
+    past = Past(*planted_market(80, 3, strength=0.9, rng=0))
+    table = market_indicators(past).reshape(51, -1)
+    excess = past.returns.sub(past.returns.mean(axis=1), axis=0).to_numpy()[-50:]
+    expected = ConditionalGenerator("paper", rng=0).fit(table[:-1], excess).mean(table[-1:])[0]
+    found = paper_strategies(method="paper")["long/short, indicators"].forecast(past)[0]
+    np.testing.assert_allclose(found, expected)

@@ -140,7 +140,8 @@ class ConditionalGenerator(Model):
         rng, encoder = np.random.default_rng(self.rng), None
         x_scaling, y_scaling = Scaling.of(inputs), Scaling.of(outputs)
         positive = (outputs.min(axis=0) >= 0) & (self.method == "residual")
-        positive &= np.mean(y_scaling.standardise(outputs * positive) ** 3, axis=0) > _SKEWED
+        skews = np.mean(y_scaling.standardise(outputs)[:, positive] ** 3, axis=0)
+        positive[positive] = skews > _SKEWED
         y_scaling.mean[positive] = 0.0
         points, values = x_scaling.standardise(inputs), y_scaling.standardise(outputs)
 

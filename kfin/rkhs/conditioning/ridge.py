@@ -20,6 +20,7 @@ _BASIS_VALUES = 2_000_000  # rows times centres: 16 MB for each length scale
 _LENGTH_SCALES = 3.0 ** np.arange(1, -4, -1)  # per root of the number of columns
 _PENALTIES = np.logspace(1, -9, 31)  # per unit of the largest eigenvalue
 _LINEAR_COLUMNS = 32  # with more, the widest kernel is as straight as a line, and cheaper
+_FACTORS = 3  # leading factors of many targets, by power iteration, that are screened as well
 _FALSE_ALARMS = 0.002  # the chance that the screen keeps a column of noise
 STANDARD_ERRORS = 1.5  # by which a gain must exceed 0: a slope then has a t statistic above 3
 _FEWEST_BLOCKS, _LONGEST_BLOCK = 20, 64  # enough for a standard error; a quarter of daily rows
@@ -74,6 +75,11 @@ class Conditions:
         if width == 1:
             return [everything]
         tamed = standardised(standardised(targets).clip(-3, 3)).astype(np.float32)
+        if tamed.shape[1] > _FACTORS:  # a faint effect on many targets shows in their factors
+            factors = tamed[:, :: tamed.shape[1] // _FACTORS][:, :_FACTORS]
+            for _ in range(3):
+                factors = np.linalg.qr(tamed @ (tamed.T @ factors))[0]
+            tamed = np.hstack([tamed, factors * np.float32(len(tamed) ** 0.5)])
         scores = np.abs(tamed.T @ self._probes)  # standard normal where there is no dependence
         threshold = -ndtri(_FALSE_ALARMS / 2 / scores.size)
         relevant = np.flatnonzero(scores.reshape(-1, width).max(axis=0) > threshold)

@@ -80,7 +80,7 @@ def fit_mean(
     standard = (targets - mean) / np.where(deviation, deviation, np.inf) * roots
     best, errors = None, left_out(standard, standard[:, :0], weights, conditions.block)
     flat, margin, finest = errors, 0.0, min(pilot.scale, _SMOOTH) / 4 if pilot else 0.0
-    for columns in conditions.column_sets(targets):
+    for columns in [pilot.columns] if pilot else conditions.column_sets(targets):
         for basis in takewhile(lambda basis: basis.scale > finest, conditions.bases(columns)):
             slopes, misses = basis.ridge(standard, weights, conditions.block)
             is_shown = pilot or conditions.is_closer(misses, flat, evidence)
@@ -137,6 +137,10 @@ def fit_scale(conditions: Conditions, sizes: Array) -> tuple[ConditionalScale, A
     average = np.where(sizes.any(axis=0), sizes.mean(axis=0), 1.0)
     offset = np.maximum(np.quantile(sizes, 0.25, axis=0), average / 100)  # for sizes near 0
     evidence = STANDARD_ERRORS if conditions.block == 1 else _CLUSTERED
+    floor = np.minimum(_SMALLEST_SCALE * average, offset / 2)
+    if sizes.shape[1] * conditions.points.shape[1] > len(sizes):  # too few rows to refine a fit
+        model, values = fit_mean(conditions, sizes)
+        return ConditionalScale(model, floor), np.maximum(values, floor)
     pilot, logs = fit_mean(conditions, np.log(sizes + offset), evidence=evidence)
     if not pilot.columns.size:
         return ConditionalScale(constant(average), average), np.tile(average, (len(sizes), 1))
@@ -145,7 +149,7 @@ def fit_scale(conditions: Conditions, sizes: Array) -> tuple[ConditionalScale, A
     logs += np.log(np.mean(sizes / np.exp(logs), axis=0) + 1e-12)
     usual = (np.exp(logs) / average).mean(axis=1)
     model, values = fit_mean(conditions, sizes, usual**-2, pilot)
-    plain = ConditionalScale(model, np.minimum(_SMALLEST_SCALE * average, offset / 2))
+    plain = ConditionalScale(model, floor)
     if np.mean(conditions.points[:, pilot.columns] ** 3) > _LONG_TAIL:
         return plain, plain.link(values)
     for _ in range(2):  # Newton steps, after which nothing is left of the offset
