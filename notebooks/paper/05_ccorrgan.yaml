@@ -3,10 +3,10 @@
 data: us399
 size: 80
 window: 252
-per_regime: 1500
-n_scored: 200
+per_regime: 1000
+n_scored: 150
 width: 16
-steps: 2000
+steps: 1200
 n_models: 3
-spdnet_steps: 400
-market_steps: 1500
+spdnet_steps: 300
+market_steps: 700
