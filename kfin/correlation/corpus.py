@@ -48,6 +48,12 @@ class Corpus(ShownAsTable):
         How often each regime occurs in the panel, before balancing.
     twins : dict
         Each asset that was left out, and the near-duplicate that was kept for it.
+
+    Examples
+    --------
+    >>> from kfin import load_dataset
+    >>> build_corpus(load_dataset("us20"), 2, size=5, rng=0)[:2].regimes.tolist()
+    ['stressed', 'normal']
     """
 
     matrices: Array

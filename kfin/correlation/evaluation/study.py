@@ -26,6 +26,9 @@ class AllocationStudy(ShownAsTable):
     """Annual volatility of each allocation (columns) in each trial (rows, indexed by regime).
 
     `risk` is out of sample; `promised` is what the estimated covariance said it would be.
+
+    >>> allocation_study([np.eye(4)] * 3, rng=0).risk.shape
+    (3, 4)
     """
 
     risk: pd.DataFrame
