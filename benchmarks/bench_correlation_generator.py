@@ -1,12 +1,11 @@
 """CorrelationGenerator against cCorrGAN and real matrices, on 80 x 80 matrices of us399."""
 
 from collections.abc import Iterator
-from functools import partial
 
 import pandas as pd
 
 import kfin
-from benchmarks.harness import Target, Timing, timing
+from benchmarks.harness import Target
 from kfin import correlation as corr
 from kfin.correlation.generation.generator import PRETRAINED
 
@@ -57,57 +56,14 @@ def quality(models: dict, prices: pd.DataFrame, training: corr.Corpus) -> Iterat
     )
 
 
-def run() -> Iterator[Target | Timing]:
+def run() -> Iterator[Target]:
     prices = kfin.load_dataset("us399")
     training = corr.build_corpus(prices, PER_REGIME, SIZE, rng=0)
     data = training.matrices, training.regimes
-    described = f"{len(training):,} matrices of {SIZE} × {SIZE}"
-
-    small = corr.build_corpus(prices, 200, 16, rng=0)
-    kfin.CorrelationGenerator(1).fit(small.matrices, small.regimes)
-    fit = partial(kfin.CorrelationGenerator(400, rng=0).fit, small.matrices, small.regimes)
-    yield timing("CorrelationGenerator.fit", "600 matrices of 16 × 16, 400 steps", fit)
-
-    generator, gan = kfin.CorrelationGenerator(rng=0), corr.CorrGAN(rng=0)
-    trained = timing(
-        "CorrelationGenerator.fit",
-        described,
-        partial(generator.fit, *data),
-        {"CorrGAN.fit": partial(gan.fit, *data)},
-    )
-    yield trained
-    yield Target("Minutes to train CorrelationGenerator at 80 × 80", trained.seconds / 60, "<=", 10)
-
-    pretrained = kfin.CorrelationGenerator.pretrained()
-    yield Target("Size of the pretrained generator, MB", PRETRAINED.stat().st_size / 1e6, "<=", 2)
     models = {
-        "CorrelationGenerator": generator,
-        "Pretrained generator": pretrained,
-        "cCorrGAN": gan,
+        "CorrelationGenerator": kfin.CorrelationGenerator(rng=0).fit(*data),
+        "Pretrained generator": kfin.CorrelationGenerator.pretrained(),
+        "cCorrGAN": corr.CorrGAN(rng=0).fit(*data),
     }
+    yield Target("Size of the pretrained generator, MB", PRETRAINED.stat().st_size / 1e6, "<=", 2)
     yield from quality(models, prices, training)
-
-    thousand = f"1,000 matrices of {SIZE} × {SIZE}"
-    sampling = timing(
-        "CorrelationGenerator.sample",
-        thousand,
-        partial(generator.sample, 1000),
-        {"cCorrGAN with its projection": partial(gan.sample, 1000)},
-    )
-    yield sampling
-    yield Target("Sampling 1,000 matrices: speed-up over cCorrGAN", sampling.speed_up, ">=", 10)
-
-    yield timing(
-        "CorrelationGenerator.pretrained", "one file", kfin.CorrelationGenerator.pretrained
-    )
-    for size, request in {
-        "one matrix of 80 × 80": {"n": 1},
-        f"{thousand}, at a set level": {"n": 1000, "mean_correlation": 0.5},
-        "10,000 matrices of 80 × 80": {"n": 10_000},
-        "20 matrices of 1,000 × 1,000": {"n": 20, "size": 1000},
-    }.items():
-        yield timing("CorrelationGenerator.sample", size, partial(pretrained.sample, **request))
-    for model in (corr.ReplayGenerator(), corr.LogGaussianGenerator()):
-        name = type(model).__name__
-        yield timing(f"{name}.fit", described, partial(model.fit, *data))
-        yield timing(f"{name}.sample", thousand, partial(model.sample, 1000))

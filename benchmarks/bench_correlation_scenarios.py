@@ -139,7 +139,9 @@ def targets(name: str, table: pd.DataFrame) -> Iterator[Target]:
         low, high = np.quantile(real, [0.05, 0.95], axis=0)
         slack = np.array([0, 0, 1, 1, 0, 0]) / 120  # shares of 60 assets: half of one
         held = (low - slack <= drawn.mean(axis=0)) & (drawn.mean(axis=0) <= high + slack)
-        note = f"{drawn.mean(axis=0).round(2)} for the real {real.mean(axis=0).round(2)}"
+        note = (
+            f"the hierarchy's fit is {drawn[:, 4].mean():.2f}, and really {real[:, 4].mean():.2f}"
+        )
         yield Target(f"{name}: stylised facts in the real range", held.sum(), ">=", 6, note)
 
 

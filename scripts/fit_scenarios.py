@@ -58,7 +58,7 @@ def fit_level(chosen: list[Case]) -> LevelLaw:
     """Least squares on the log-odds, then on what that leaves over a year, given the regime."""
     outlooks = [Outlook.of(case.past, YEAR) for case in chosen]
     years = np.array([len(case.future) / YEAR for case in chosen])
-    seen = log_odds(np.array([level_of(case.future) for case in chosen]))
+    seen = np.array([log_odds(level_of(case.future), case.future.shape[1]) for case in chosen])
     profits = [np.expm1(case.future).mean(axis=1) for case in chosen]
     sharpes = [profit.mean() / profit.std() * np.sqrt(YEAR) for profit in profits]
     surprises = np.array(list(map(sharpe_surprise, sharpes, years)))
@@ -87,10 +87,10 @@ def fit_blend(chosen: list[Case]) -> Blend:
             parts.append(upper_entries(expected - truth) / len(truth))
         return np.concatenate(parts)
 
-    highest = np.log(Blend(1, 20, 1, 1000, 1, 5000))
+    highest = np.log(Blend(1, 20, 1, 1000, 5000))
     fit = least_squares(
         errors,
-        np.log(Blend(0.4, 3, 0.4, 30, 0.9, 200)),
+        np.log(Blend(0.4, 3, 0.4, 30, 200)),
         bounds=(-4, highest),
         diff_step=0.02,
         ftol=1e-4,

@@ -1,4 +1,5 @@
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -174,6 +175,14 @@ def test_a_second_fit_starts_from_the_seed_again(real, make):
     assert np.array_equal(model.fit(*data).sample(3), first)
     assert repr(model).endswith("rng=0)")
     assert model.summary()["share of training"].to_dict() == {"rally": 0.5, "stressed": 0.5}
+
+
+@pytest.mark.parametrize(
+    ("kind", "then"), [("generator", [0.4318, 0.4941]), ("gan", [0.5592, 0.552])]
+)
+def test_a_model_saved_in_format_1_continues_its_own_stream(kind, then):
+    model = kfin.load(Path(__file__).parents[1] / f"saved/correlation_{kind}.kfin")
+    assert model.sample(2)[:, 0, 1] == pytest.approx(then, abs=1e-4)
 
 
 def test_saved_models_give_the_same_samples(real, fitted, tmp_path):

@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.linalg import block_diag
 
 from kfin import load_dataset
 from kfin.correlation import REGIMES, compare_facts, correlation_scenarios
@@ -69,6 +70,27 @@ def test_twins_and_inverses_stay_so(others):
 def test_unrelated_assets_get_no_market(size):
     matrices = correlation_scenarios(market(np.eye(size)), 500, rng=0)
     assert abs(mean_correlations(matrices).mean()) < 0.08
+
+
+@pytest.mark.parametrize("rows", [252, 2500])
+def test_an_unrelated_asset_does_not_become_a_stock(rows):
+    truth = block_diag(flat(0.5, 10), 1)
+    means = [
+        correlation_scenarios(market(truth, rows, seed=seed), 100, rng=0)[:, -1, :-1].mean()
+        for seed in range(5)
+    ]
+    assert abs(np.mean(means)) < 0.08
+
+
+def test_a_slightly_negative_pair_stays_negative():
+    prices = market(flat(-0.12, 2), 5000)
+    assert correlation_scenarios(prices, 1000, rng=0)[:, 0, 1].mean() < -0.03
+
+
+def test_a_shared_halt_is_not_a_correlation():
+    prices = market(np.eye(3)) * np.exp(0.002 * np.arange(1000))[:, None]
+    prices.iloc[-300:, :2] = prices.iloc[-300, :2].to_numpy()
+    assert abs(correlation_scenarios(prices, 300, rng=0, trust=True)[:, 0, 1].mean()) < 0.15
 
 
 def test_a_hedge_stays_a_hedge_under_stress():

@@ -6,6 +6,7 @@ from numpy.typing import ArrayLike
 from scipy.linalg.lapack import dtrtri
 
 from kfin.checks import Array, as_finite
+from kfin.compiled import over_row_blocks
 from kfin.correlation.elliptope.matrices import (
     Matrices,
     as_symmetric,
@@ -13,6 +14,9 @@ from kfin.correlation.elliptope.matrices import (
     cholesky,
     labelled,
 )
+
+_EIGEN_COST = 16  # an eigensolver's work on one entry, in the kernel values that threads count
+_BLOCK_ROWS = 400  # rows of matrices that make a thread's task worth handing over
 
 
 def fisher_rao_distance(A: Matrices, B: Matrices) -> Array:
@@ -66,7 +70,7 @@ def inverse_factor(factor: Array) -> Array:
     return dtrtri(factor, lower=True)[0]
 
 
-def well_conditioned(values: Array) -> bool:
+def well_conditioned(values: np.ndarray) -> bool:
     """Whether ascending eigenvalues of H H' are all accurate to about ten digits.
 
     If not, the singular values of H keep twice the digits, at twice the cost.
@@ -85,6 +89,14 @@ def _factors(A: Matrices, B: Matrices) -> tuple[Array, Array]:
 
 def _log_eigenvalues(A: Matrices, B: Matrices) -> Array:
     first, second = sorted(_factors(A, B), key=np.ndim)  # both distances are symmetric
-    halves = inverse_factor(first) @ second
-    values = np.linalg.eigvalsh(halves @ halves.mT)
-    return np.log(values if well_conditioned(values) else np.linalg.svdvals(halves) ** 2)
+    size = second.shape[-1]
+    stack = second.reshape(-1, size, size)
+    inverses, logs = np.broadcast_to(inverse_factor(first), stack.shape), np.empty(stack.shape[:2])
+
+    def work(rows: slice) -> None:
+        halves = inverses[rows] @ stack[rows]
+        values = np.linalg.eigvalsh(halves @ halves.mT)
+        logs[rows] = np.log(values if well_conditioned(values) else np.linalg.svdvals(halves) ** 2)
+
+    over_row_blocks(work, len(stack), _EIGEN_COST * size**2, -(-_BLOCK_ROWS // size))
+    return logs.reshape(second.shape[:-1])

@@ -118,4 +118,5 @@ def _aligned(matrix: Matrices, labels: Assets, name: str) -> Matrices:
         return matrix
     if isinstance(matrix.index, pd.RangeIndex):  # unnamed rows follow the columns
         matrix = matrix.set_axis(matrix.columns)
-    return match_columns(match_columns(matrix.T, labels, f"{name}'s index").T, labels, name)
+    rows_matched: pd.DataFrame = match_columns(matrix.T, labels, f"{name}'s index")
+    return match_columns(rows_matched.T, labels, name)

@@ -55,7 +55,9 @@ class Training:
             self._step(steps)
             self.done += 1
             if checkpoint is not None and (self.done % CHECKPOINT_STEPS == 0 or self.done == steps):
-                state = {name: part.state_dict() for name, part in self._parts().items()}
+                state: dict[str, object] = {
+                    name: part.state_dict() for name, part in self._parts().items()
+                }
                 state |= {
                     "settings": settings,
                     "done": self.done,

@@ -16,11 +16,10 @@ class LevelLaw(NamedTuple):
 class Blend(NamedTuple):
     """How a history becomes the expected structure."""
 
-    fast_life: float = 0.29  # half-lives of the two weightings, in years
-    slow_life: float = 4.7
-    fast_share: float = 0.47
-    loading_rows: float = 120.0  # effective rows at which loadings shrink halfway to their mean
-    loading_kept: float = 1.0  # the share of their differences that lasts, with endless rows
+    fast_life: float = 0.3  # half-lives of the two weightings, in years
+    slow_life: float = 6.4
+    fast_share: float = 0.49
+    loading_rows: float = 100.0  # effective rows at which loadings shrink halfway to their mean
     tree_rows: float = 270.0  # effective rows at which residuals shrink halfway to their tree
 
 
@@ -28,8 +27,8 @@ class Scatter(NamedTuple):
     """Standard deviations of what the structure cannot foresee."""
 
     loading: float = 0.26  # of an asset's market loading, over the typical loading
-    theme: float = 0.25  # of its loading on each new factor, over its own volatility
-    day: float = 0.23  # of the logarithm of a day's volatility
+    theme: float = 0.26  # of its loading on each new factor, over its own volatility
+    day: float = 0.18  # of the logarithm of a day's volatility
 
 
 class Constants(NamedTuple):

@@ -12,20 +12,22 @@ from kfin.correlation.scenarios.constants import LevelLaw
 USUAL_SHARPE = 1.0  # of an equal-weight portfolio of surviving stocks, over a year
 USUAL_LEVEL = 0.33  # of large stocks
 _OFFSET = 0.05  # lets unrelated assets have finite log-odds, and join in a crisis
+_PAIR_OFFSET = 0.15  # the level of very few assets can be negative, and strays further
 _HIGHEST = 0.9999
 _RECENT_LIFE, _LONG_LIFE = 1 / 16, 8.0  # half-lives in years: three weeks, and a business cycle
 _FEWEST_ROWS = 10  # in a half-life or a window, however long a row is
 _LONGEST_REGIME = 2.0  # years: no history shows what a longer bear market would do
 
 
-def log_odds(level: Array | float) -> Array:
-    """The scale on which mean correlation moves: about the logarithm of the market's variance."""
-    level = np.clip(level, 0, _HIGHEST)
-    return np.log((level + _OFFSET) / (1 - level))
+def log_odds(level: Array | float, size: int) -> Array:
+    """The scale on which `size` assets' mean correlation moves: about the market's log variance."""
+    below = _PAIR_OFFSET / (size - 1) ** 2
+    level = np.clip(level, -below, _HIGHEST)
+    return np.log((level + below + _OFFSET) / (1 - level))
 
 
-def from_log_odds(odds: Array) -> Array:
-    return (np.exp(odds) - _OFFSET) / (np.exp(odds) + 1)
+def from_log_odds(odds: Array, size: int) -> Array:
+    return (np.exp(odds) - _PAIR_OFFSET / (size - 1) ** 2 - _OFFSET) / (np.exp(odds) + 1)
 
 
 def decay(rows: int, half_life: float) -> Array:
@@ -39,31 +41,32 @@ def level_of(returns: Array, weights: Array | None = None) -> float:
     centred = returns - np.average(returns, 0, weights)
     variances = np.average(centred**2, 0, weights)
     total = centred @ np.where(variances > 0, variances, np.inf) ** -0.5
-    size = max(np.count_nonzero(variances), 2)  # a halted asset tells nothing
+    size = max(int(np.count_nonzero(variances)), 2)  # a halted asset tells nothing
     return float((np.average(total**2, 0, weights) - size) / (size * (size - 1)))
 
 
 class Outlook(NamedTuple):
-    """What a history says of its level: in log-odds lately and in the long run, and its length."""
+    """What a history says of its level: its log-odds lately and in the long run."""
 
     recent: float
     long_run: float
     years: float
+    size: int
 
     @classmethod
     def of(cls, returns: Array, per_year: float) -> Self:
-        rows = len(returns)
+        rows, size = returns.shape
         recent = level_of(returns, decay(rows, max(_RECENT_LIFE * per_year, _FEWEST_ROWS)))
         year = min(rows, max(round(per_year), _FEWEST_ROWS))
         ends = range(rows, year - 1, -(year // 2))[::-1]
-        past = log_odds(np.array([level_of(returns[end - year : end]) for end in ends]))
+        past = log_odds(np.array([level_of(returns[end - year : end]) for end in ends]), size)
         long_run = decay(len(past), 2 * _LONG_LIFE) @ past
-        return cls(float(log_odds(recent)), float(long_run), rows / per_year)
+        return cls(float(log_odds(recent, size)), float(long_run), rows / per_year, size)
 
     def expected(self, years: float, law: LevelLaw) -> float:
         """The expected log-odds over the coming `years`."""
         # The pull fades with distance: twins and unrelated assets are not a typical market.
-        gap = log_odds(USUAL_LEVEL) - self.long_run
+        gap = log_odds(USUAL_LEVEL, self.size) - self.long_run
         pull = gap * np.exp(-(gap**2) / 2) * law.prior_years / (law.prior_years + self.years)
         weight = law.recent_weight / (1 + years / law.memory)
         return float(weight * self.recent + (1 - weight) * (self.long_run + pull))
@@ -79,7 +82,7 @@ class Outlook(NamedTuple):
             low, high = edges[places], edges[places + 1]
         surprise = truncnorm.ppf(rng.random(n), low, high)
         noise = rng.normal(0, law.spread, n)
-        return from_log_odds(self.expected(years, law) - law.fall * surprise + noise)
+        return from_log_odds(self.expected(years, law) - law.fall * surprise + noise, self.size)
 
 
 def sharpe_surprise(sharpe: Array, years: float) -> Array:

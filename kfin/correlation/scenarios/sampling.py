@@ -105,8 +105,8 @@ def simulate(
     values, vectors = np.linalg.eigh(structure.residual)
     root = vectors * np.sqrt(np.maximum(values, 0)) @ vectors.T  # the same with any LAPACK
     typical = np.sqrt(np.mean(structure.loadings**2))
-    # Disturbed loadings and new themes add to the residual, so the market must keep pace.
     strengths = structure.strengths(levels)
+    # Disturbed loadings and new themes add to the residual, so the market must keep pace.
     pace = np.sqrt(1 + _THEMES * scatter.theme**2 + (scatter.loading * typical * strengths) ** 2)
     flips = np.outer(structure.signs, structure.signs)
 

@@ -15,12 +15,13 @@ from kfin.correlation.scenarios.outlook import decay
 
 _VOLATILITY_LIFE = 20  # rows: enough to measure a volatility, few enough to follow it
 _HEDGE = -0.15  # an asset this opposed to the others is a hedge, and not a stock's bad luck
+_REACH = 1.5  # standard errors that a loading may shrink by: gold does not become a stock
 _STRENGTHS = np.exp(np.linspace(-3, 4, 57))  # of the market factor: from no level to nearly 1
 
 
 def steadied(returns: Array) -> Array:
     """Returns over their volatility of the time, so that no crisis or jump outweighs the rest."""
-    centred = returns - returns.mean(axis=0)
+    centred = np.where(returns == 0, 0, returns - returns.mean(axis=0))  # a halt is no move
     variances = pd.DataFrame(centred**2).ewm(halflife=_VOLATILITY_LIFE).mean().to_numpy()
     return centred / np.sqrt(variances + 1e-6 * variances.mean(axis=0))
 
@@ -50,8 +51,8 @@ class Structure(NamedTuple):
 
         # Angles to the market add up to angles between assets, so shrinking them spares twins.
         angles = np.arccos(loadings)
-        kept = blend.loading_kept * rows / (rows + blend.loading_rows)
-        angles = angles.mean() + kept * (angles - angles.mean())
+        pulls = (angles.mean() - angles) * blend.loading_rows / (rows + blend.loading_rows)
+        angles += np.clip(pulls * np.sqrt(rows), -_REACH, _REACH) / np.sqrt(rows)
         links, own = to_correlation(residual), np.sin(angles)
         tree = _hedged(_tree(links), own)[1]
         links += blend.tree_rows / (rows + blend.tree_rows) * (to_correlation(tree) - links)
