@@ -148,7 +148,7 @@ def allocation_risks(studies: Mapping[str, "AllocationStudy"]) -> np.ndarray:
             panel.barh(places, table.volatility, 0.25, xerr=table.high - table.volatility, **style)
         panel.set_yticks(range(len(table)), study.risk.columns)
         panel.set(title=literal(name), xlabel="annual volatility")
-        panel.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+        panel.xaxis.set_major_formatter(lambda share, _: f"{100 * share:g}%")
     axes[0].invert_yaxis()
     axes[0].figure.legend(*axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=3)
     return axes
@@ -166,6 +166,6 @@ def regime_risk(matrices: Mapping[str, Array], returns: Mapping[str, Array]) -> 
     tails.axhline(0.01, color=GREY, linestyle=":", label="99% VaR")
     levels.set(xlabel="mean correlation", ylabel="chance of a lower one", title="The coming year")
     tails.set(xlabel="loss", ylabel="chance of a larger loss", title="The portfolio's tail")
-    tails.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    tails.xaxis.set_major_formatter(PercentFormatter(1, decimals=1))
     tails.legend()
     return axes
