@@ -26,3 +26,4 @@ from .risk.portfolio import portfolio_returns as portfolio_returns
 from .risk.portfolio import value_at_risk as value_at_risk
 from .strategies import StrategyBenchmark as StrategyBenchmark
 from .strategies import benchmark_strategy as benchmark_strategy
+from .maps.curve import CurveChanges as CurveChanges

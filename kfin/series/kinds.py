@@ -12,6 +12,7 @@ from kfin.series.maps.arma import Arma
 from kfin.series.maps.base import Map
 from kfin.series.maps.chain import ByColumn
 from kfin.series.maps.common import CommonCorrelation
+from kfin.series.maps.curve import CurveChanges
 from kfin.series.maps.returns import Differences, LogReturns, Logs
 from kfin.series.maps.shared_garch import SharedGarch
 
@@ -68,7 +69,7 @@ def chain_for(history: pd.DataFrame, kinds: list[str], own: Chains) -> list[Map]
     defaults: dict[str, list[Map]] = {
         "price": [LogReturns(), SharedGarch()] if is_long else [LogReturns()],
         "volatility": [Logs(), Arma(2, 1), SharedGarch()] if is_long else [LogReturns()],
-        "rate": [Differences(), SharedGarch()] if is_long else [Differences()],
+        "rate": [CurveChanges(), SharedGarch()] if is_long else [Differences()],
     }
     by_column = [own.get(name, defaults[kind]) for name, kind in zip(history, kinds, strict=True)]
     common = [CommonCorrelation()]

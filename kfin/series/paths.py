@@ -58,7 +58,7 @@ class PathModel(Model):
         Applied in order, such as ``[LogReturns(), Garch(1, 1)]``. Any object with
         ``forward(series)`` and ``inverse(noise, past)`` will do; ``fit(series)`` is optional.
         By default prices go through `LogReturns`, `SharedGarch` and `CommonCorrelation`,
-        volatilities through `Logs`, `Arma` and `SharedGarch`, and rates through `Differences` and
+        volatilities through `Logs`, `Arma` and `SharedGarch`, and rates through `CurveChanges` and
         `SharedGarch`. With 100 rows or fewer, each is a plain random walk.
     noise : {"kernel", "gaussian", "student", "bootstrap"} or generator
         The source of new noise. A generator has ``fit(rows)`` and ``sample(n, rng=)``.

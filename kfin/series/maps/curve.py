@@ -1,0 +1,57 @@
+"""The changes of a curve of rates, less the pull that keeps it in shape."""
+
+from typing import Annotated
+
+import numpy as np
+import pandas as pd
+
+from kfin.checks import Array
+from kfin.rkhs.scaling import Scaling, principal_axes
+from kfin.series.maps.base import CheckedMap
+from kfin.storage import storable
+
+_FREE = 2  # components that walk at random: the level and the slope
+
+
+@storable()
+class CurveChanges(CheckedMap):
+    r""":math:`\varepsilon^k = X^{k+1} - X^k + (X^k - \bar X)\, K`, from (T, D) to (T - 1, D).
+
+    The first two principal components of the changes, the level and the slope, walk at random.
+    :math:`K` pulls each other one back to its mean, at the speed that it has had, so that kinks do
+    not build up. With one or two columns this is `Differences`.
+
+    Examples
+    --------
+    >>> curve = np.random.default_rng(0).standard_normal((300, 4)).cumsum(axis=0)
+    >>> CurveChanges().fit(curve).forward(curve).shape
+    (299, 4)
+    """
+
+    lag, min_rows = 1, 20
+
+    mean_: Annotated[Array, "D"]
+    pull_: Annotated[Array, "D D"]
+
+    def _parameters(self) -> dict[str, Array | float]:
+        return {"mean": self.mean_, "pull on itself": self.pull_.diagonal()}
+
+    def _fit(self, series: pd.DataFrame) -> None:
+        levels, changes = series.to_numpy(), np.diff(series, axis=0)
+        scaling, self.mean_ = Scaling.of(changes), levels.mean(axis=0)
+        scale = np.where(scaling.scale, scaling.scale, 1)
+        axes = principal_axes(scaling.standardise(changes))[1]
+        gaps = (levels - self.mean_) / scale @ axes
+        kept = np.clip((gaps[1:] * gaps[:-1]).sum(axis=0) / (gaps[:-1] ** 2).sum(axis=0), 0, 1)
+        kept[:_FREE] = 1
+        # What is in no component, as when a pillar is interpolated from others, is not kept at all.
+        self.pull_ = (np.eye(len(scale)) - (axes * kept) @ axes.T) * scale / scale[:, None]
+
+    def _forward(self, series: Array) -> Array:
+        return np.diff(series, axis=0) + (series[:-1] - self.mean_) @ self.pull_
+
+    def _inverse(self, noise: Array, past: Array) -> Array:
+        paths, curve = np.empty_like(noise), past[-1]
+        for step in range(noise.shape[1]):
+            paths[:, step] = curve = curve - (curve - self.mean_) @ self.pull_ + noise[:, step]
+        return paths
