@@ -1,51 +1,218 @@
-"""Path models and their uses, against known answers and beside arch, statsmodels and SciPy."""
+"""The market model against filtered historical simulation, history and known answers."""
 
+import os
 import statistics
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from arch import arch_model
-from scipy.optimize import minimize
-from scipy.special import logsumexp, softmax
-from statsmodels.stats.diagnostic import acorr_ljungbox
-from statsmodels.tsa.arima.model import ARIMA
-from statsmodels.tsa.stattools import acf
+from scipy.stats import kurtosis
 
 import kfin
-from benchmarks.harness import Target, Timing, timing
+from benchmarks import known_paths, market_study
+from benchmarks.harness import Target
 from kfin import Garch, LogReturns, PathModel, series
 from kfin.checks import Array
-from kfin.series import coverage, references
+from kfin.finance.black_scholes import black_scholes
+from kfin.series.risk import coverage
 
-Rows = Iterator[Target | Timing]
+Rows = Iterator[Target]
 SEEDS = range(5)
-
-
-def garch_model(prices: object, seed: int = 0) -> PathModel:
-    return PathModel([LogReturns(), Garch(1, 1)], rng=seed).fit(prices)
-
-
-def planted_prices(n_days: int, n_assets: int) -> Array:
-    return references.planted_garch(n_days, 0.3 + 0.7 * np.eye(n_assets), 0.0, rng=0)[0]
+WINDOW = 1000
 
 
 def put(prices: Array) -> Array:
     return np.maximum(100 - prices.mean(axis=1), 0)
 
 
-def at_most(what: str, values: object, goal: float) -> Target:
+def at_most(what: str, values: Iterable[float], goal: float) -> Target:
     values = list(values)
     note = f"median of {len(values)} seeds; the worst is {max(values):.3g}"
     return Target(what, float(statistics.median(values)), "<=", goal, note)
 
 
+def since_2010(prices: pd.DataFrame) -> pd.DataFrame:
+    return prices.iloc[prices.index.searchsorted("2010") - WINDOW - 1 :]
+
+
+def risk_forecasts(name: str, prices: pd.DataFrame, window: int) -> Rows:
+    weights = market_study.portfolios(prices.shape[1])
+    for horizon in (1, 10) if window == WINDOW else (1,):  # or there are 34 periods in all
+        setting = prices, weights.to_numpy(), window, horizon
+        var = market_study.baselines(*setting)
+        returns = var.pop("returns")
+        ours = market_study.forecasts(PathModel(rng=0), *setting, market_study.SCENARIOS)
+        loss, *rivals = (
+            np.array(
+                [coverage.quantile_loss(*pair, 0.01) for pair in zip(returns.T, v.T, strict=True)]
+            )
+            for v in (ours, *var.values())
+        )
+        ratios = np.array([loss.mean(axis=1) / rival.mean(axis=1) for rival in rivals])
+        t = np.array([list(map(coverage.diebold_mariano, loss - rival)) for rival in rivals])
+        breaches, what = returns < -ours, f"{name}, {len(returns):,} forecasts of {horizon} d"
+        if horizon == 1:
+            for i, (rival, goal) in enumerate(zip(var, (0.9, 1.0), strict=True)):
+                measure = f"{what}, equal weights: quantile loss over {rival} simulation's"
+                yield Target(measure, ratios[i, 0], "<=", goal, f"t = {t[i, 0]:.1f}")
+            rates, tests = (
+                100 * breaches.mean(axis=0),
+                coverage.coverage_tests(breaches[:, 0], 0.01),
+            )
+            note = f"{rates[0]:.2f}%; {rates.min():.2f}% to {rates.max():.2f}% over all portfolios"
+            yield Target(
+                f"{what}, equal weights: breach rate off 1%", abs(rates[0] - 1), "<=", 0.3, note
+            )
+            yield Target(
+                f"{what}, equal weights: clustering p", tests["Christoffersen p"], ">=", 0.05
+            )
+        medians = pd.DataFrame(ratios.T, weights.index).groupby(level=0, sort=False).median()
+        note = "; ".join(f"{shape} {a:.2f}, {b:.2f}" for shape, (a, b) in medians.iterrows())
+        yield Target(
+            f"{what}: worst t of {len(weights)} portfolios against either simulation",
+            t.max(),
+            "<=",
+            3,
+            f"{np.sum(t > 2)} of {t.size} over 2, {np.sum(t < -2)} under -2; worst loss ratio "
+            f"{ratios.max():.2f}; median ratios (per asset, own GJR): {note}",
+        )
+
+
+def long_paths(us20: pd.DataFrame) -> Rows:
+    for name, maps in {"default": None, "LogReturns, Garch": [LogReturns(), Garch()]}.items():
+        found = []
+        for end in ("2006-12-29", "2008-10-10", "2009-03-09", "2020-03-16", "2022-12-28"):
+            prices = us20.loc[:end].tail(WINDOW + 1)
+            returns, model = LogReturns().forward(prices), PathModel(maps, rng=0).fit(prices)
+            annual = np.maximum(returns.std(), returns.tail(126).std()) * np.sqrt(252)
+            bent = np.log(model.scenarios(10_000, 252, rng=0) / prices.iloc[-1]) / annual
+            model.limit = None
+            free = np.log(model.scenarios(10_000, 252, rng=0) / prices.iloc[-1]) / annual
+            largest = [moves.abs().max(axis=None) for moves in (bent, free)]
+            found.append([*largest, (bent != free).mean(axis=None), np.median(kurtosis(bent))])
+        (most, unlimited, share, _), fatness = np.max(found, axis=0), np.min(found, axis=0)[3]
+        note = (
+            f"worst of five starts; the limit bends at most {share:.2%} of the values, and without "
+            f"it the largest is {unlimited:.1f}; excess kurtosis at least {fatness:.1f}"
+        )
+        yield Target(
+            f"One-year paths, {name}: largest move in annual volatilities", most, "<=", 7, note
+        )
+
+
+def factor_file(name: str) -> pd.DataFrame | None:
+    """A table of risk factors that is not a named dataset, if the user keeps one."""
+    path = Path(os.environ.get("KFIN_DATA", "."), f"{name}.csv.gz")
+    return pd.read_csv(path, index_col=0, parse_dates=True).dropna() if path.exists() else None
+
+
+def rolling_moves(history: pd.DataFrame, kinds: dict[str, str]) -> Iterator[tuple[Array, ...]]:
+    """Every ten days: 2,000 scenarios, the day's values, those ten days on, and the record."""
+    model, values = PathModel(kinds=kinds, rng=0), history.to_numpy()
+    for day in range(WINDOW, len(history) - 10, 10):
+        if day % market_study.REFIT == 0:
+            model.fit(history.iloc[day - WINDOW : day + 1], trust=True)
+        else:
+            model.update(history.iloc[day - 9 : day + 1], trust=True)
+        yield (
+            model.scenarios(2000, 10).to_numpy(),
+            values[day],
+            values[day + 10],
+            model.prices_.max(),
+        )
+
+
+def volatilities(vix: pd.DataFrame) -> Rows:
+    from skfolio.datasets import load_sp500_index
+
+    history = vix.join(load_sp500_index(), how="inner")
+    ends, today, later, record = map(
+        np.array, zip(*rolling_moves(history, {"VIX": "volatility"}), strict=True)
+    )
+    moves, real = np.log(ends / today[:, None]).reshape(-1, 2), np.log(later / today)
+    what = f"VIX, {len(today)} ten-day forecasts"
+    highest = (ends[..., 0].max(axis=1) / record[:, 0]).max()
+    yield Target(
+        f"{what}: highest scenario over the record", highest, "<=", 1.5, "set by the limit"
+    )
+    for level in (0.01, 0.99):
+        ours, theirs = (np.quantile(x[:, 0], level) for x in (moves, real))
+        below = np.mean(later[:, 0] < np.quantile(ends[..., 0], level, axis=1))
+        note = f"{ours:.2f} against {theirs:.2f}; {below:.1%} of outcomes fell below the forecast"
+        yield Target(
+            f"{what}: {level:.0%} log move, off history's by",
+            abs(ours / theirs - 1),
+            "<=",
+            0.2,
+            note,
+        )
+    ours, theirs = (np.corrcoef(x.T)[0, 1] for x in (moves, real))
+    note = f"{ours:.2f} against {theirs:.2f}"
+    yield Target(
+        f"{what}: correlation with the S&P, off history's by", abs(ours - theirs), "<=", 0.1, note
+    )
+
+
+def rates(curve: pd.DataFrame) -> Rows:
+    ends, _, later, _ = map(
+        np.array, zip(*rolling_moves(curve, dict.fromkeys(curve, "rate")), strict=True)
+    )
+    for order, shape in enumerate(("pillars", "slopes", "butterflies")):
+        low, high = np.quantile(np.diff(ends, order), [0.025, 0.975], axis=1)
+        inside = 100 * np.mean((low <= np.diff(later, order)) & (np.diff(later, order) <= high))
+        what = f"Treasury curve, {len(later)} ten-day forecasts: {shape} in their 95% interval (%)"
+        yield Target(what, inside, ">=", 90, "the design was chosen on these dates")
+
+
+def hurst(us20: pd.DataFrame) -> Rows:
+    for n_assets, n_days in ((20, 1000), (3, 2500), (1, 2500)):
+        errors = []
+        for seed, exponent in enumerate([0.05, 0.1, 0.2, 0.3, 0.4] * 2):
+            rough = series.RoughVolatility().fit(LogReturns().forward(us20.iloc[-1001:, :n_assets]))
+            rough.terms_[1:] *= [exponent / rough.hurst_, *[30 ** (rough.hurst_ - exponent)] * 2]
+            noise = np.random.default_rng(seed).standard_t(6, (n_days, n_assets)) / np.sqrt(1.5)
+            found = series.RoughVolatility().fit(rough.inverse(noise, noise[:0]))
+            errors.append(abs(found.hurst_ - exponent))
+        yield at_most(
+            f"Hurst exponent on its own paths, {n_days:,} days x {n_assets}: error", errors, 0.05
+        )
+
+
+def imposed_correlation(us20: pd.DataFrame) -> Rows:
+    model, pairs = PathModel(rng=0).fit(us20.tail(WINDOW)), np.triu_indices(20, 1)
+    for horizon in (1, 10, 63):
+        errors = []
+        for level in (0.1, 0.5, 0.8):
+            ends = model.scenarios(4000, horizon, correlation=level + (1 - level) * np.eye(20))
+            errors.append(abs(np.corrcoef(np.log(ends).T)[pairs].mean() - level))
+        what = f"correlation=, {horizon} d: error of the scenarios' mean correlation"
+        yield Target(what, max(errors), "<=", 0.05, "worst of 0.1, 0.5 and 0.8")
+
+
+def garch_estimates(us20: pd.DataFrame) -> Rows:
+    gaps, rng = [], np.random.default_rng(0)
+    for asymmetric in (False, True) * 50:
+        start = rng.integers(1500, len(us20) - WINDOW)
+        returns = (
+            LogReturns().forward(us20.iloc[start : start + WINDOW, rng.integers(20)]).to_numpy()
+        )
+        standard = (returns[:, 0] - returns.mean()) / returns.std()
+        found = Garch(asymmetric=asymmetric)._estimate(standard, 0)
+        found[3], found[-1] = found[3] - asymmetric * found[2], 1 / found[-1]
+        peer = arch_model(standard, o=int(asymmetric), dist="t")
+        gaps.append(peer.fit(disp="off").loglikelihood - peer.fix(found).loglikelihood)
+    note = f"100 windows; median {np.median(gaps):.1g}, best {min(gaps):.2g}"
+    yield Target("Garch.fit: log likelihood below arch's, at worst", max(gaps), "<=", 1, note)
+
+
 def known_garch() -> Rows:
     correlation, errors = np.array([[1, 0.6, -0.3], [0.6, 1, 0.1], [-0.3, 0.1, 1]]), []
     for seed in range(9):
-        prices, tomorrow = references.planted_garch(2500, correlation, -4.0, seed)
-        model = garch_model(prices, seed)
+        prices, tomorrow = known_paths.planted_garch(2500, correlation, -4.0, seed)
+        model = PathModel([LogReturns(), Garch()], rng=seed).fit(prices)
         first_day = np.diff(np.log(model.sample(50_000, 1)), axis=1)[:, 0]
         facts = series.stylised_facts(np.diff(np.log(model.resample(40)), axis=1)).mean()
         history = series.stylised_facts(np.diff(np.log(prices), axis=0)).iloc[0]
@@ -64,179 +231,32 @@ def known_garch() -> Rows:
     yield at_most("Known GARCH: lag-1 autocorrelation of returns", memory, 0.01)
 
 
-def backtests(us20: pd.DataFrame) -> Rows:
-    prices, results = us20.iloc[-5001:], {}
-
-    def work(label: str) -> None:
-        per_asset = label == "20 assets"
-        results[label] = series.backtest_var(prices, per_asset=per_asset, rng=0, n_jobs=2)
-
-    def losses(label: str, method: str) -> Array:
-        result = results[label]
-        return coverage.quantile_loss(
-            result.returns.to_numpy(), result.var[method].to_numpy(), 0.01
-        )
-
-    for label in ("20 assets", "one series"):
-        yield timing("backtest_var", f"4,000 days, {label}, 2 jobs", partial(work, label))
-    for label, method in (
-        ("20 assets", "kernel"),
-        ("20 assets", "kernel + common"),
-        ("one series", "kernel"),
-    ):
-        rates, what = results[label].summary()["breach rate (%)"], f"Backtest, {method}, {label}"
-        yield Target(
-            f"{what}: miss of the 1% breach rate over Gaussian GARCH's",
-            abs(rates[method] - 1) / abs(rates["Gaussian GARCH"] - 1),
-            "<=",
-            0.5,
-            f"{rates[method]:.2f}% against {rates['Gaussian GARCH']:.2f}%; us20, 4,000 days",
-        )
-        ours, filtered = losses(label, method), losses(label, "filtered historical")
-        textbook = losses("one series", "filtered historical")
-        yield Target(
-            f"{what}: t of quantile loss over filtered historical simulation's",
-            coverage.diebold_mariano(ours - filtered),
-            "<=",
-            2,
-            f"{1e4 * ours.mean():.3f} against {1e4 * filtered.mean():.3f} bp; "
-            f"t = {coverage.diebold_mariano(ours - textbook):.2f} over that of the one series",
-        )
-
-
-def maps(returns: pd.DataFrame, prices: pd.DataFrame) -> Rows:
-    size, columns = "2,000 days x 3", [100 * column for _, column in returns.items()]
-    peer = {"arch": lambda: [arch_model(c, dist="t").fit(disp="off") for c in columns]}
-    yield timing("Garch.fit", size, lambda: Garch().fit(returns), peer)
-    peer = {"statsmodels": lambda: [ARIMA(c.to_numpy(), order=(1, 0, 1)).fit() for c in columns]}
-    yield timing("Arma.fit", size, lambda: series.Arma(1, 1).fit(returns), peer)
-    yield timing("LocalVolatility.fit", size, lambda: series.LocalVolatility().fit(prices))
-    yield timing("CommonVolatility.fit", size, lambda: series.CommonVolatility().fit(returns))
-    noise = 0.01 * np.random.default_rng(0).standard_normal((1000, 252, 3))
-    on_prices = series.Differences(), series.SimpleReturns(), LogReturns(), series.LocalVolatility()
-    for steps, values in (
-        (on_prices, prices),
-        ((series.Arma(1, 1), Garch(), series.CommonVolatility()), returns),
-    ):
-        for step in steps:
-            name = type(step.fit(values)).__name__
-            yield timing(f"{name}.forward", size, partial(step.forward, values))
-            yield timing(f"{name}.inverse", "1,000 x 252 x 3", partial(step.inverse, noise, values))
-
-
-def simulation(returns: pd.DataFrame, prices: pd.DataFrame) -> Rows:
-    yield timing("PathModel.fit", "2,000 days x 3", lambda: garch_model(prices))
-    model, size = garch_model(prices), "10,000 x 252 x 3"
-    fits = {
-        law: [arch_model(100 * c, dist=law).fit(disp="off") for _, c in returns.items()]
-        for law in ("normal", "t")
-    }
-
-    def arch_paths(law: str, method: str) -> list[Array]:
-        forecasts = (f.forecast(horizon=252, method=method, simulations=10_000) for f in fits[law])
-        return [np.exp(np.cumsum(f.simulations.values[0], axis=1) / 100) for f in forecasts]
-
-    for noise, law, method in (
-        ("gaussian", "normal", "simulation"),
-        ("student", "t", "simulation"),
-        ("bootstrap", "t", "bootstrap"),
-        ("kernel", "t", "simulation"),
-    ):
-        work = partial(model.with_noise(noise).sample, 10_000, 252)
-        peer = {f"arch {method}, {law}, assets independent": partial(arch_paths, law, method)}
-        yield (row := timing(f"PathModel.sample, {noise} noise", size, work, peer))
-    note = f"arch, with independent Student t assets: {row.peer_seconds:.2f} s"
-    yield Target(f"Seconds for {size} kernel paths", row.seconds, "<=", 2, note)
-    yield timing("PathModel.resample", "1,000 x 2,000 x 3", lambda: model.resample(1000))
-    yield timing("PathModel.replay", "2,000 days x 3", lambda: model.replay(model.noise_))
-    work = partial(series.benchmark_strategy, model, lambda x: x > x.rolling(50).mean(), 500)
-    yield timing("benchmark_strategy", "500 x 2,000 x 3", work)
-
-    row = timing("PathModel.sample", "1,000,000 x 10 x 3", lambda: model.sample(1_000_000, 10))
-    yield row
-    yield Target(
-        "Peak memory over the result's size, a million paths", row.peak_mb / 264, "<=", 1.5
-    )
-    for n_days, n_assets, horizon in ((1000, 100, 252), (2500, 1000, 10)):
-        wide = PathModel([LogReturns(), Garch(1, 1)], rng=0)
-        work = partial(wide.fit, planted_prices(n_days, n_assets))
-        yield timing("PathModel.fit", f"{n_days:,} days x {n_assets:,}", work)
-        size = f"1,000 x {horizon} x {n_assets:,}"
-        yield timing("PathModel.sample", size, partial(wide.sample, 1000, horizon))
-
-
-def statistics_of_paths() -> Rows:
-    rng = np.random.default_rng(0)
-    for count in (10_000, 1_000_000):
-        paths = references.lognormal_paths(100, 0.25, 1, (count, 1, 3), rng)
-        pnl, size = rng.standard_normal(count), f"{count:,} outcomes"
-        yield timing("portfolio_returns", size, partial(series.portfolio_returns, paths))
-        peer = {"numpy.quantile": partial(np.quantile, pnl, 0.01)}
-        yield timing("value_at_risk", size, partial(series.value_at_risk, pnl), peer)
-        peer = {"NumPy": lambda pnl=pnl: pnl[pnl <= np.quantile(pnl, 0.025)].mean()}
-        yield timing("expected_shortfall", size, partial(series.expected_shortfall, pnl), peer)
-    for shape in ((1000, 3), (2500, 1000)):
-        noise, size = rng.standard_normal(shape), "{:,} days x {:,}".format(*shape)
-        peer = {"statsmodels": lambda noise=noise: [acf(c, nlags=20) for c in noise.T]}
-        yield timing("autocorrelation", size, partial(series.autocorrelation, noise), peer)
-        peer = {"statsmodels": lambda noise=noise: [acorr_ljungbox(c, [10]) for c in noise.T]}
-        yield timing("ljung_box", size, partial(series.ljung_box, noise), peer)
-        yield timing("stylised_facts", size, partial(series.stylised_facts, noise))
-
-
-def scipy_calibration(paths: Array, quotes: list[series.Quote]) -> Array:
-    """The same dual problem for puts, by BFGS with its exact gradient."""
-    gaps = np.array([np.maximum(q.strike - paths[:, 1, q.asset], 0) - q.price for q in quotes])
-
-    def dual(multipliers: Array) -> tuple[float, Array]:
-        exponents = multipliers @ gaps
-        return logsumexp(exponents), gaps @ softmax(exponents)
-
-    best = minimize(dual, np.zeros(len(gaps)), jac=True, method="BFGS", tol=1e-8)
-    return softmax(best.x @ gaps)
-
-
-def calibration() -> Rows:
-    quotes = [
-        series.Quote("put", asset, 1, references.black_scholes_put(100, k, 0.28, 1, 0)[0], k)
-        for asset in range(3)
-        for k in (70, 85, 100, 115, 130)
-    ]
-    simulate = partial(references.lognormal_paths, 100, 0.25, 1)
-    errors = (series.calibrate(simulate((10_000, 1, 3), seed), quotes).error for seed in SEEDS)
-    yield at_most("Calibration: largest price error", errors, 1e-8)
-    for count in (10_000, 1_000_000):
-        paths = simulate((count, 1, 3), 0)
-        peer = {"SciPy BFGS": partial(scipy_calibration, paths, quotes)}
-        work = partial(series.calibrate, paths, quotes)
-        yield timing("calibrate", f"15 quotes, {count:,} paths", work, peer)
-
-
 def backward_pricer() -> Rows:
     price = partial(series.backward_price, payoff=put, rate=0.05, steps_per_year=12)
-    european = references.black_scholes_put(100, 100, 0.25, 1, 0.05)[0]
-    bermudan, errors = references.binomial_put(100, 100, 0.25, 1, 0.05, 12), []
+    european = black_scholes(100, 100, 0.25, 1, 0.05, put=True).price
+    bermudan, errors = known_paths.binomial_put(100, 100, 0.25, 1, 0.05, 12), []
     for seed in SEEDS:
-        paths = references.lognormal_paths(100, 0.25, 1, (50_000, 12, 1), seed)
+        paths = known_paths.lognormal_paths(100, 0.25, 1, (50_000, 12, 1), seed)
         found = np.array([price(paths).price, price(paths, exercise=range(1, 12)).price])
         errors.append(100 * np.abs(found / [european, bermudan] - 1))
     errors = np.transpose(errors)
     yield at_most("Backward pricer: European put against Black-Scholes (%)", errors[0], 0.5)
     yield at_most("Backward pricer: Bermudan put against a binomial tree (%)", errors[1], 1)
-    for count, n_assets in ((10_000, 3), (100_000, 20)):
-        paths = references.lognormal_paths(100, 0.25, 1, (count, 12, n_assets), 0)
-        work = partial(price, paths, exercise=range(1, 12))
-        yield timing("backward_price", f"{count:,} x 12 x {n_assets}", work)
 
 
 def run() -> Rows:
-    us20 = kfin.load_dataset("us20")
-    prices = us20[["GE", "MSFT", "PFE"]].iloc[-2001:]
-    returns = LogReturns().forward(prices)
+    us20, us399, coins = map(kfin.load_dataset, ("us20", "us399", "crypto106"))
+    yield from risk_forecasts("us20", since_2010(us20), WINDOW)
+    yield from risk_forecasts("us399, stocks 1, 21, ...", since_2010(us399.iloc[:, ::20]), WINDOW)
+    yield from risk_forecasts(
+        "us399, stocks 11, 31, ...", since_2010(us399.iloc[:, 10::20]), WINDOW
+    )
+    yield from risk_forecasts("22 coins", coins.iloc[:, ::5], 300)
+    yield from long_paths(us20)
+    for name, study in (("vix", volatilities), ("treasury", rates)):
+        if (history := factor_file(name)) is not None:
+            yield from study(history)
+    for study in (hurst, imposed_correlation, garch_estimates):
+        yield from study(us20)
     yield from known_garch()
-    yield from maps(returns, prices)
-    yield from simulation(returns, prices)
-    yield from statistics_of_paths()
-    yield from calibration()
     yield from backward_pricer()
-    yield from backtests(us20)

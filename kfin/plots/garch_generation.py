@@ -14,6 +14,7 @@ from kfin.series import (
     VarBacktest,
     autocorrelation,
 )
+from kfin.series.risk.backtest import BASELINES
 
 
 @styled
@@ -103,10 +104,8 @@ def breaches(backtest: VarBacktest) -> Axes:
     band = np.maximum(days * rate - spread, 0), days * rate + spread
     axes[1].fill_between(returns.index, *band, color=GREY, alpha=0.2, label="95% band if right")
     for method, counts in breached.cumsum().items():
-        width = 2.2 if method == shown else 1.1
-        axes[1].plot(
-            counts, linewidth=width, label=f"{literal(method)} ({counts.iloc[-1] / days[-1]:.2%})"
-        )
+        style = {"lw": 2.2 if method == shown else 1.1, "ls": "--" if method in BASELINES else "-"}
+        axes[1].plot(counts, **style, label=f"{literal(method)} ({counts.iloc[-1] / days[-1]:.2%})")
     axes[1].set(title="Breaches so far", ylabel="count")
     axes[1].legend(loc="upper center", bbox_to_anchor=(0.5, -0.1), ncols=2)
     return axes

@@ -10,6 +10,7 @@ from .maps.arma import Arma as Arma
 from .maps.base import Map as Map
 from .maps.common import CommonCorrelation as CommonCorrelation
 from .maps.common import CommonVolatility as CommonVolatility
+from .maps.curve import CurveChanges as CurveChanges
 from .maps.garch import Garch as Garch
 from .maps.local_volatility import LocalVolatility as LocalVolatility
 from .maps.returns import Differences as Differences
@@ -26,4 +27,3 @@ from .risk.portfolio import portfolio_returns as portfolio_returns
 from .risk.portfolio import value_at_risk as value_at_risk
 from .strategies import StrategyBenchmark as StrategyBenchmark
 from .strategies import benchmark_strategy as benchmark_strategy
-from .maps.curve import CurveChanges as CurveChanges

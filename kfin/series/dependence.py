@@ -11,6 +11,7 @@ from kfin.checks import Array, Table, as_finite, match_columns
 
 MIN_DRAWS = 1024  # of each asset, for their ranks to carry a correlation
 
+_MIN_PATHS = 200  # below which the ranks of their ends are too coarse to carry it
 _FREEDOM = 7  # of the Student copula: near that of stocks' noise, so that ranks keep correlations
 _ROUNDING = 1e-5  # what single precision leaves in a matrix
 
@@ -64,6 +65,21 @@ class Dependence:
             moved = rows[:, others] + (result[:, self.columns] - named) @ slopes
             result[:, others] = _reordered(rows[:, others], moved)
         return result.reshape(noise.shape)
+
+
+def restore_laws(paths: Array, ends: Array) -> None:
+    """Give (n, last steps, D) paths the values of (n, D) `ends`, in their own order and in place.
+
+    Maps in which an asset hears the others' shocks would else let the correlation change its law.
+    The correction, a small one, is spread evenly over the steps.
+    """
+    if len(paths) < _MIN_PATHS:
+        return
+    last = paths[:, -1].copy()
+    wanted, positive = _reordered(ends, last), (paths.min(axis=(0, 1)) > 0) & (ends.min(axis=0) > 0)
+    ratios = np.divide(wanted, last, out=np.ones_like(last), where=positive)
+    for step, share in enumerate(np.linspace(0, 1, paths.shape[1] + 1)[1:]):
+        paths[:, step] = paths[:, step] * ratios**share + share * (wanted - last) * ~positive
 
 
 def _roots(matrices: Array) -> Array:

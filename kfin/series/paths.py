@@ -24,7 +24,7 @@ from kfin.data.history import TRADING_DAYS, Trust, rows_per_year
 from kfin.data.screen import KINDS
 from kfin.parallel import progress
 from kfin.results import Model, draw
-from kfin.series.dependence import MIN_DRAWS, Dependence
+from kfin.series.dependence import MIN_DRAWS, Dependence, restore_laws
 from kfin.series.inputs import TimedPaths, as_series, check_seed, check_varies
 from kfin.series.kinds import chain_for, read_kinds
 from kfin.series.limits import Limits
@@ -160,7 +160,7 @@ class PathModel(Model):
     ) -> Array:
         """(n_paths, horizon + 1, D) paths. Step 0 is the last close, whose state they start from.
 
-        `correlation` is that of the daily shocks, in place of the model's: a (D, D) matrix, or an
+        `correlation` is that of each step's shocks, in place of the model's: a (D, D) matrix, or an
         (M, D, D) stack that the paths take in turn. Each column keeps its own law. DataFrames are
         matched by name, and the columns that they leave out keep their link to the others.
         """
@@ -259,7 +259,7 @@ class PathModel(Model):
             self._limits(history[max(len(history) - rewind - 1, 0)], steps),
             max(kept - steps, 0),
         )
-        paths = np.empty((n, kept, n_assets))
+        paths, free_ends = np.empty((n, kept, n_assets)), np.empty((n, 1, n_assets))
         paths[:, :known] = pasts[0][len(pasts[0]) - known :]
         block = max(1, max(_BLOCK_VALUES, 2 * history.size) // (steps * n_assets))
         seeds = rng.integers(2**63, size=-(-n // block))  # threads share no stream
@@ -273,14 +273,20 @@ class PathModel(Model):
             noise = np.asarray(self.generator_.sample(count * steps, rng=stream))
             noise = invert(self.maps_[own:], noise.reshape(count, steps, n_assets), pasts[own:])
             if dependence:
+                finish(noise[: len(target)], free_ends[rows])
                 noise = dependence.impose(noise, rows.start, stream)[: len(target)]
-            target[:] = invert(self.maps_[:own], noise, pasts)[:, known - kept :]
+            finish(noise, target)
+            bar.update()
+
+        def finish(noise: Array, target: Array) -> None:
+            target[:] = invert(self.maps_[:own], noise, pasts)[:, -target.shape[1] :]
             if limits:
                 limits.bend(target)
 
         with progress(seeds, "paths") as bar:
-            cost = _KERNEL_PAIRS_PER_VALUE * steps * n_assets
-            over_row_blocks(lambda rows: (fill(rows), bar.update())[0], n, cost, block)
+            over_row_blocks(fill, n, _KERNEL_PAIRS_PER_VALUE * steps * n_assets, block)
+        if dependence:
+            restore_laws(paths[:, known:], free_ends[:, 0])
         return paths
 
     def _limits(self, start: Array, steps: int) -> Limits | None:

@@ -38,12 +38,12 @@ def extended(
         index = _joined_dates(dates, given, trust is True)
     joined = pd.DataFrame(np.vstack([history.to_numpy(), values]), index, history.columns)
 
-    recent, vouched = joined.iloc[-len(values) - 2 * NEIGHBOURS :], trusted_names(trust, history)
-    if trust is not True:  # a jump that was accepted before is not refused now
+    if trust is not True or values.min() <= 0:
+        recent = joined.iloc[-len(values) - 2 * NEIGHBOURS :]
         old, every = recent.to_numpy()[: -len(values)], np.ones(len(kinds), bool)
-        known = faults(old, np.array(list(kinds.values())), every)
-        vouched += [history.columns[fault.column] for fault in known]
-    as_history(recent, "new_rows", kinds=kinds, trust=vouched)
+        accepted = faults(old, np.array(list(kinds.values())), every)  # are not refused now
+        vouched = [history.columns[fault.column] for fault in accepted]
+        as_history(recent, "new_rows", kinds=kinds, trust=vouched + trusted_names(trust, history))
     return joined
 
 

@@ -9,6 +9,7 @@ from kfin.series import (
     Arma,
     CommonCorrelation,
     CommonVolatility,
+    CurveChanges,
     Differences,
     Garch,
     LocalVolatility,
@@ -31,6 +32,10 @@ CASES = [
     (Arma(2, 1), RETURNS),
     (Arma(0, 2), RETURNS),
     (Logs(), PRICES),
+    (
+        CurveChanges(),
+        PRICES.assign(C=PRICES["A"] ** 0.5, D=PRICES.sum(axis=1), E=PRICES["B"] ** 1.1),
+    ),
     (SharedGarch(), RETURNS),
     (RoughVolatility(), RETURNS),
     (CommonCorrelation(), RETURNS + RETURNS[["A"]].to_numpy()),
@@ -50,7 +55,7 @@ def test_a_map_is_causal_and_resumes_from_any_date(step, series):
         np.testing.assert_allclose(
             step.forward(past), noise.iloc[: split - lag], rtol=1e-11, atol=1e-14
         )
-        paths = step.inverse(np.stack([-later, later]), past[["B", "A"]])
+        paths = step.inverse(np.stack([-later, later]), past.iloc[:, ::-1])
         np.testing.assert_allclose(paths[1], series.iloc[split:], rtol=1e-11, atol=1e-14)
 
 
@@ -136,29 +141,39 @@ def test_a_failed_fit_names_the_asset(monkeypatch):
 
 
 def test_shared_garch_is_its_formula_and_finds_planted_terms():
-    terms, rng = np.array([0.01, 0.1, 0.0, 0.08, 0.86, 0.02]), np.random.default_rng(0)
+    terms, rng = np.array([0.02, 0.1, 0.0, 0.12, 0.87, 0.03, 0.02]), np.random.default_rng(0)
     noise = (rng.normal(size=(3000, 10)) + rng.normal(size=(3000, 1))) / np.sqrt(2)
-    variance, slow, returns = np.ones(10), np.ones(10), np.empty_like(noise)
+    sigma, slow, returns = np.ones(10), np.ones(10), np.empty_like(noise)
     for day, z in enumerate(noise):
-        returns[day] = np.sqrt(variance) * z
-        own, market = (np.where(z < 0, down, up) * z**2 for up, down in (terms[:2], terms[2:4]))
-        slow += (returns[day] ** 2 - slow) / 126
-        variance = 0.025 + terms[5] * slow + variance * (terms[4] + own + market.mean())
+        returns[day] = sigma * z
+        own, market = (np.where(z < 0, down, up) * abs(z) for up, down in (terms[:2], terms[2:4]))
+        slow += (abs(returns[day]) - slow) / 126
+        sigma = 1 / (0.015 + 1 / (0.02 + 0.03 * slow + sigma * (0.87 + own + market.mean())))
     shared = SharedGarch().fit(returns)
     np.testing.assert_allclose(shared.terms_, terms, atol=0.025)
     shared.terms_, shared.scaling_ = terms, Scaling(np.zeros(10), np.ones(10))
     np.testing.assert_allclose(shared.forward(returns)[2000:], noise[2000:], atol=1e-4)
 
 
+def test_a_curve_keeps_its_kinks_as_small_as_they_were():
+    rng, pillars = np.random.default_rng(0), np.linspace(-1, 1, 6)
+    walks = rng.normal(0, [0.05, 0.03, 0.02], (1500, 3)).cumsum(axis=0)
+    curve = walks @ np.vander(pillars, 3, increasing=True).T + rng.normal(0, 0.005, (1500, 6))
+    step = CurveChanges().fit(curve)
+    ends = step.inverse(rng.choice(step.forward(curve), (300, 250)), curve)[:, -1]
+    assert np.diff(ends, 3).std() < 2 * np.diff(curve, 3).std()  # a random walk's are 22 times
+    assert ends.mean(axis=1).std() == pytest.approx(0.05 * 250**0.5, rel=0.15)
+
+
 def test_common_correlation_rises_after_a_fall_and_leaves_variances_alone():
     rng = np.random.default_rng(0)
     noise = (rng.normal(size=(40_000, 6)) + rng.normal(size=(40_000, 1))) / np.sqrt(2)
-    common = CommonCorrelation().fit(noise[:4000])
+    common = CommonCorrelation().fit(noise)
     assert common.reaction_ < 0.02  # there is nothing to find
     common.reaction_ = 0.1
-    planted = common.inverse(noise[:4000], noise[:0])
+    planted = common.inverse(noise, noise[:0])
     assert CommonCorrelation().fit(planted).reaction_ == pytest.approx(0.1, abs=0.035)
-    after = common.inverse(noise[:, None], np.full((3, 6), -3.0))[:, 0]
+    after = common.inverse(noise[:, None], np.full((6, 6), -3.0))[:, 0]
     assert np.corrcoef(after.T)[0, 1] > 0.75
     np.testing.assert_allclose(after.std(axis=0), 1, atol=0.03)
 

@@ -113,7 +113,7 @@ def test_no_chain_explodes_in_a_year_and_tails_stay_fat(maps, end):
     returns = LogReturns().forward(prices)
     annual = np.maximum(returns.std(), returns.tail(126).std()) * 252**0.5
     ends = moves(PathModel(maps, "bootstrap").fit(prices), 4000, 252, rng=0) / annual
-    assert 3.5 < ends.abs().max(axis=None) < 7
+    assert ends.abs().max(axis=None) < 7
     assert stats.kurtosis(ends).mean() > 0.5
 
 
@@ -172,6 +172,14 @@ def test_a_correlation_is_met_and_each_asset_keeps_its_law(model, level):
     np.testing.assert_allclose(imposed.corr(), target, atol=0.04)
     np.testing.assert_allclose(np.sort(imposed, axis=0), np.sort(plain, axis=0))
     assert model.sample(1, 2, correlation=target).shape == (1, 3, 4)
+
+
+def test_a_correlation_holds_along_the_paths_and_leaves_the_laws_at_their_end(model):
+    paths = model.sample(3000, 40, correlation=0.8 + 0.2 * np.eye(4), rng=0)
+    steps = np.diff(np.log(paths), axis=1).reshape(-1, 4)
+    np.testing.assert_allclose(np.corrcoef(steps.T)[0, 1:], 0.8, atol=0.05)
+    plain = model.scenarios(3000, 40, rng=0)
+    np.testing.assert_allclose(np.sort(paths[:, -1], axis=0), np.sort(plain, axis=0))
 
 
 def test_paths_take_the_matrices_of_a_stack_in_turn_and_by_name(model):

@@ -10,12 +10,12 @@ from kfin.compiled import compiled
 from kfin.rkhs.scaling import Scaling, principal_axes
 from kfin.series.maps.base import CheckedMap, VarianceMap
 from kfin.series.maps.garch import Garch
-from kfin.series.maps.likelihood import USUAL_TAIL, estimate, student_misfit
+from kfin.series.maps.likelihood import MEAN_SIZE, TAILS, USUAL_TAIL, estimate, student_misfit
 from kfin.storage import storable
 
-# From 20 US stocks before 2010, where estimating the persistence too made forecasts worse.
-_PERSISTENCE = 0.985
-_USUAL_REACTION, _DOUBT = 0.05, 0.03
+# From 20 US stocks before 2010, where estimating more than the reaction made forecasts worse.
+_PERSISTENCE, _TILT = 0.99, 1 / 3  # with this tilt, a fall counts twice as much as a rise
+_USUAL_REACTION, _DOUBT = 0.06, 0.03
 
 
 def _first_component(series: Array) -> tuple[Array, Array]:
@@ -48,9 +48,9 @@ def _recurse(
                 image[d] += change * loadings[d]
                 if inverse:
                     image[d] /= np.sqrt(variances[step, d])
-            fall = min(factor + change if inverse else factor, 0.0)
-            h = 1 - _PERSISTENCE + reaction * fall**2 + (_PERSISTENCE - reaction / 2) * h
-            h = min(h, 1e4)  # by then every correlation is 1
+            shock = factor if inverse else factor + change
+            log_h = _PERSISTENCE * np.log(h) + reaction * (abs(shock) - _TILT * shock - MEAN_SIZE)
+            h = np.exp(min(log_h, 10.0))  # by then every correlation is 1
     return out, variances, np.full(1, h)
 
 
@@ -59,12 +59,12 @@ class CommonCorrelation(VarianceMap):
     r"""Correlations that rise when the market falls, for (T, D) returns of steady variance.
 
     The first principal component :math:`f`, with loadings :math:`b`, gets a variance :math:`h`
-    that follows its falls. Each asset is then scaled back to its own variance:
+    that follows its moves, and most its falls. Each asset is scaled back to its own variance:
 
     .. math::
 
         Z_d = \frac{\varepsilon_d + (\sqrt h - 1)\, f\, b_d}{\sqrt{1 + (h - 1)\, b_d^2}}, \qquad
-        h^{k+1} = 0.015 + h^k \big(0.985 + \gamma\, (\min(f^k, 0)^2 - 1/2)\big)
+        \log h^{k+1} = 0.99 \log h^k + \gamma\, (|f^k| - f^k / 3 - 0.77)
 
     So nothing feeds back into the map before it. `volatility` gives the denominator.
 
@@ -92,15 +92,20 @@ class CommonCorrelation(VarianceMap):
         component, parts = values @ self.weights_[:, None], self.weights_ * self.loadings_
         self.shares_ = np.minimum(self.loadings_**2 / values.var(axis=0), 1)
 
-        def misfit(reaction: float) -> float:
+        def misfit(reaction: float, tail: float) -> float:
             self.reaction_ = reaction
             spreads = self._run(values[None], False, self._start())[1]
             h = 1 + (spreads - 1).sum(axis=1) / self.shares_.sum()
             variance = (h * (spreads**-0.5 @ parts) ** 2)[:, None]  # of the component
             surprise = ((reaction - _USUAL_REACTION) / _DOUBT) ** 2 / 2 / len(values)
-            return student_misfit(component / np.sqrt(variance), variance, USUAL_TAIL)[0] + surprise
+            return student_misfit(component / np.sqrt(variance), variance, tail)[0] + surprise
 
-        fit = estimate(lambda x: list(map(misfit, x[:, 0])), [[0.05]], [(0, 0.2)], "Correlation")
+        fit = estimate(
+            lambda trials: [misfit(*trial) for trial in trials],
+            [[_USUAL_REACTION, USUAL_TAIL]],
+            [(0, 0.2), TAILS],
+            "The fit of the common correlation",
+        )
         self.reaction_ = float(fit[0])
 
     def _start(self) -> Array:

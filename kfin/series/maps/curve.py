@@ -6,20 +6,21 @@ import numpy as np
 import pandas as pd
 
 from kfin.checks import Array
-from kfin.rkhs.scaling import Scaling, principal_axes
+from kfin.rkhs.scaling import principal_axes
 from kfin.series.maps.base import CheckedMap
 from kfin.storage import storable
 
-_FREE = 2  # components that walk at random: the level and the slope
+_SPAN = 10  # rows in the moves that give the components: over one, rounding blurs them
+_FREE = 3  # components that walk at random: pulling the third too makes the slope too narrow
 
 
 @storable()
 class CurveChanges(CheckedMap):
     r""":math:`\varepsilon^k = X^{k+1} - X^k + (X^k - \bar X)\, K`, from (T, D) to (T - 1, D).
 
-    The first two principal components of the changes, the level and the slope, walk at random.
+    The first three principal components of its moves (level, slope, curvature) walk at random.
     :math:`K` pulls each other one back to its mean, at the speed that it has had, so that kinks do
-    not build up. With one or two columns this is `Differences`.
+    not build up. With up to three columns this is `Differences`.
 
     Examples
     --------
@@ -28,7 +29,7 @@ class CurveChanges(CheckedMap):
     (299, 4)
     """
 
-    lag, min_rows = 1, 20
+    lag, min_rows = 1, 5 * _SPAN
 
     mean_: Annotated[Array, "D"]
     pull_: Annotated[Array, "D D"]
@@ -37,10 +38,12 @@ class CurveChanges(CheckedMap):
         return {"mean": self.mean_, "pull on itself": self.pull_.diagonal()}
 
     def _fit(self, series: pd.DataFrame) -> None:
-        levels, changes = series.to_numpy(), np.diff(series, axis=0)
-        scaling, self.mean_ = Scaling.of(changes), levels.mean(axis=0)
-        scale = np.where(scaling.scale, scaling.scale, 1)
-        axes = principal_axes(scaling.standardise(changes))[1]
+        levels = series.to_numpy()
+        self.mean_, scale = (
+            levels.mean(axis=0),
+            np.sqrt((np.diff(levels, axis=0) ** 2).mean(axis=0)),
+        )
+        axes = principal_axes((levels[_SPAN:] - levels[:-_SPAN]) / scale)[1]
         gaps = (levels - self.mean_) / scale @ axes
         kept = np.clip((gaps[1:] * gaps[:-1]).sum(axis=0) / (gaps[:-1] ** 2).sum(axis=0), 0, 1)
         kept[:_FREE] = 1

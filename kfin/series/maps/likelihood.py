@@ -12,6 +12,7 @@ from kfin.compiled import compiled
 
 TAILS = (1 / 500, 1 / 2.05)  # bounds on 1 / the degrees of freedom, as in the arch package
 USUAL_TAIL = 1 / 6.5  # of daily stock returns
+MEAN_SIZE = 0.77  # the mean absolute value of their noise, whose variance is 1
 
 _UNIT = 0.05  # a step in any parameter that changes the mean misfit by about 1 / _MAGNIFIED
 _MAGNIFIED = 200.0  # so the curvature is near the identity that SLSQP starts from

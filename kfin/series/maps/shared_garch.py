@@ -9,12 +9,18 @@ from kfin.checks import Array
 from kfin.compiled import compiled
 from kfin.rkhs.scaling import Scaling
 from kfin.series.maps.base import VarianceMap
-from kfin.series.maps.likelihood import TAILS, USUAL_TAIL, estimate, first_variance, student_misfit
+from kfin.series.maps.likelihood import (
+    MEAN_SIZE,
+    TAILS,
+    USUAL_TAIL,
+    estimate,
+    first_variance,
+    student_misfit,
+)
 from kfin.storage import storable
 
 _TERMS = ("own rises", "own falls", "market rises", "market falls", "beta", "slow", "omega")
-_MEAN_SIZE = 0.77  # of noise of unit variance
-_CARRY = np.array([*[_MEAN_SIZE / 2] * 4, 1, _MEAN_SIZE, 1])  # the terms' means, at unit volatility
+_CARRY = np.array([*[MEAN_SIZE / 2] * 4, 1, MEAN_SIZE, 1])  # the terms' means, at unit volatility
 _SLOW_RATE = 1 / 126  # the slow volatility remembers half a year of days
 _LEAST_OMEGA = 0.005  # or the volatility of a resting price falls to nothing
 # Chosen on 20 US stocks before 2010: the damping, which costs no accuracy up to here, and the
@@ -63,7 +69,8 @@ class SharedGarch(VarianceMap):
     .. math::
 
         u_d = \omega + \lambda\, v_d^k + \sigma_d^k \Big(\beta + \alpha_\pm |Z_d^k|
-        + \frac1D \sum_e \delta_\pm |Z_e^k|\Big), \qquad \sigma_d^{k+1} = \frac{u_d}{1 + 0.015\, u_d}
+        + \frac1D \sum_e \delta_\pm |Z_e^k|\Big), \qquad
+        \sigma_d^{k+1} = \frac{u_d}{1 + 0.015\, u_d}
 
     It is a threshold GARCH (:math:`\pm` is the sign of :math:`Z`) in units of each asset's standard
     deviation :math:`s`, with three more parts. The whole market's shocks count. :math:`v` is a slow
@@ -108,7 +115,9 @@ class SharedGarch(VarianceMap):
         )[:-1]
 
     def _start(self) -> Array:
-        return np.stack([self.initial_volatility_, np.full_like(self.initial_volatility_, _MEAN_SIZE)])
+        return np.stack(
+            [self.initial_volatility_, np.full_like(self.initial_volatility_, MEAN_SIZE)]
+        )
 
     def _run(self, values: Array, inverse: bool, start: Array) -> tuple[Array, Array, Array]:
         mean, scale = self.scaling_.mean, self.scaling_.scale
