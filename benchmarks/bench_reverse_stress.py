@@ -1,144 +1,149 @@
-"""Reverse stress tests beside multi-start SLSQP on the real pricer."""
+"""Reverse stress tests: their calls and plausibility beside warm-started SLSQP, and frequencies."""
 
-import time
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 import numpy as np
-from scipy.optimize import minimize
 
 import kfin
-from benchmarks.harness import Target, Timing, measure, timing
+from benchmarks import books
+from benchmarks.harness import Target
+from benchmarks.slsqp import Slsqp
 from kfin.checks import Array
+from kfin.pricing import StressResult, example_pricers
 from kfin.pricing.calls import Pricer
-from kfin.pricing.pricers import example_pricers
-from kfin.pricing.reverse import ReverseStress
 
-STARTS = 8
 HORIZON = 10
+PEER = "warm-started SLSQP"
 
 
-def market(assets: int, seed: int, count: int = 500) -> tuple[Array, Array]:
+def market(assets: int, seed: int, count: int = 500, data: str = "us20") -> tuple[Array, Array]:
     """Today's prices, and scenarios resampled from a random year of real returns."""
     rng = np.random.default_rng(seed)
-    prices = kfin.load_dataset("us20").to_numpy()
+    prices = kfin.load_dataset(data).to_numpy()
     end = rng.integers(len(prices) - 2_500, len(prices))
-    year = prices[end - 253 : end, rng.permutation(20)[:assets]]
+    year = prices[end - 253 : end, rng.permutation(prices.shape[1])[:assets]]
     returns = rng.choice(np.diff(np.log(year), axis=0), (count, HORIZON)).sum(axis=1)
     return year[-1], np.c_[year[-1] * np.exp(returns), np.full(count, HORIZON)]
 
 
-def slsqp(pricer: Pricer, scenarios: Array, targets: Array, notional: float) -> tuple[Array, int]:
-    """The least distances found from the mean and from random starts, and the pricer calls."""
-    mean, root = scenarios.mean(axis=0), np.linalg.cholesky(np.cov(scenarios[:, :-1].T))
-    root = np.vstack([root, np.zeros(len(root))])
-    rng, width, spread, calls = np.random.default_rng(0), root.shape[1], pricer(scenarios).std(), 0
+@dataclass(frozen=True)
+class Case:
+    """One pricer and its targets."""
 
-    def values(points: Array) -> Array:
-        nonlocal calls
-        calls += len(points)
-        return pricer(mean + points @ root.T) / spread
+    name: str
+    pricer: Pricer
+    scenarios: Array
+    targets: Array
 
-    def slopes(point: Array) -> Array:  # one vectorised call, to give the peer its best time
-        bumped = values(np.vstack([point, point + 1e-6 * np.eye(width)]))
-        return (bumped[1:] - bumped[0]) / 1e-6
+    def ours(self) -> StressResult:
+        return kfin.reverse_stress(self.pricer, self.scenarios, self.targets)
 
-    positive = {"type": "ineq", "fun": lambda u: (mean + root @ u)[:-1], "jac": lambda u: root[:-1]}
-    distances = np.full(len(targets), np.inf)
-    for row, level in enumerate(targets / spread):
-        on_target = {"type": "eq", "fun": lambda u, t=level: values(u[None]) - t, "jac": slopes}
-        for start in np.vstack([np.zeros(width), rng.normal(size=(STARTS - 1, width))]):
-            found = minimize(
-                lambda u: (u @ u / 2, u), start, jac=True, constraints=[on_target, positive]
-            )
-            calls -= found.njev  # the unbumped row repeats a call already counted
-            if abs(on_target["fun"](found.x)[0]) * spread < 1e-6 * notional:
-                distances[row] = min(distances[row], np.linalg.norm(found.x))
-    return distances, calls
+    def peers(self) -> tuple[Array, int]:
+        columns = np.arange(self.scenarios.shape[1])
+        peer = Slsqp([(self.pricer, columns)], self.scenarios, columns < columns[-1])
+        return peer.distances(self.targets, np.ptp(self.targets) / 5), peer.calls
 
 
-def compare(assets: int, name: str, seed: int, stride: int) -> dict[str, float]:
-    """kfin on 100 targets; the peer, whose targets are independent, on every `stride`-th."""
-    spot, scenarios = market(assets, seed)
-    pricer = example_pricers(spot)[name]
-    targets = np.linspace(*np.quantile(pricer(scenarios), [0.002, 0.998]), 100)
-    results = []
-    seconds, peak = measure(
-        lambda: results.append(kfin.reverse_stress(pricer, scenarios, targets, rng=seed)), 0
+def cases(count: int) -> Iterator[Case]:
+    """A seeded family: three payoffs on 2 to 20 random stocks, in a random year, at 100 targets."""
+    for seed in range(count):
+        assets, name = (
+            np.random.default_rng(seed).integers(2, 21),
+            ("basket", "best-of", "book")[seed % 3],
+        )
+        spot, scenarios = market(assets, seed)
+        pricer = example_pricers(spot)[name]
+        targets = np.linspace(*np.quantile(pricer(scenarios), [0.002, 0.998]), 100)
+        yield Case(f"{name}, {assets} assets, 100 targets", pricer, scenarios, targets)
+
+
+def _one_pricer() -> Iterator[Target]:
+    runs = []
+    for case in cases(18):
+        result, (distances, calls) = case.ours(), case.peers()
+        ratios = (np.where(result.reached, result.distance, np.inf) / distances)[
+            np.isfinite(distances)
+        ]
+        error = (
+            np.abs(case.pricer(result.scenarios) - case.targets).max()
+            / case.scenarios[:, :-1].mean()
+        )
+        runs.append([1e4 * error, ratios.max(), ratios.min(), calls / result.n_calls])
+    error, worse, better, saving = np.transpose(runs)
+    what = f"reverse_stress, {len(runs)} pricers at 100 targets"
+    yield Target(f"{what}: worst error in bp", error.max(), "<=", 0.01)
+    note = f"{PEER}, which ends over 1% further off in {np.sum(better < 0.99)} cases"
+    yield Target(f"{what}: worst distance / SLSQP's", worse.max(), "<=", 1.01, note)
+    note = f"against {PEER}, which gives no frequency; ours include training and checks"
+    yield Target(f"{what}: median times fewer calls", np.median(saving), ">=", 2, note)
+    yield Target(f"{what}: worst times fewer calls", saving.min(), ">=", 1, note)
+
+
+def _width() -> Iterator[Target]:
+    calls = {30: [], 31: []}
+    for seed in range(6):
+        for assets, spent in calls.items():
+            spot, scenarios = market(assets, seed, data="us399")
+            pricer = example_pricers(spot)[("basket", "book")[seed % 2]]
+            targets = [np.quantile(pricer(scenarios), 0.01)]
+            spent.append(kfin.reverse_stress(pricer, scenarios, targets).n_calls)
+    narrow, wide = map(np.median, calls.values())
+    note = f"medians of 6: {narrow:,.0f} and {wide:,.0f} calls"
+    yield Target("reverse_stress: calls at 31 columns / at 30", wide / narrow, "<=", 1.25, note)
+
+
+def _frequencies() -> Iterator[Target]:
+    pricers = [
+        lambda x: np.where(x.min(axis=1) < 90, x.min(axis=1) - 100, 0),
+        lambda x: x.mean(axis=1) - 100 - 50 * (x[:, 0] < 90),
+        lambda x: x[:, 0] / 10 - 20 * (np.abs(x[:, 1] - 97) < 0.2),
+        lambda x: -np.abs(x[:, 0] - x[:, 1]) * (x[:, 2] < 98),
+    ]
+    runs = []
+    for seed in range(40):
+        rng, pricer = np.random.default_rng(seed), pricers[seed % len(pricers)]
+        scenarios = 100 * np.exp(0.05 * rng.normal(size=(50_000, rng.integers(3, 11))))
+        values = pricer(scenarios)
+        target = np.quantile(values, rng.choice([0.005, 0.01, 0.05]))
+        result = kfin.reverse_stress(pricer, scenarios, [target], rng=seed)
+        truth, (low, high) = np.mean(values <= target), result.frequency_interval[0]
+        runs.append([abs(result.frequency[0] / truth - 1), low <= truth <= high, result.n_calls])
+    errors, covered, calls = np.transpose(runs)
+    what = f"reverse_stress frequency, {len(runs)} payoffs with jumps, 50,000 scenarios"
+    note = f"median {np.median(errors):.1%}; median {np.median(calls):,.0f} calls, most {calls.max():,.0f}"
+    yield Target(f"{what}: worst relative error", errors.max(), "<=", 0.2, note)
+    yield Target(f"{what}: share within the interval", covered.mean(), ">=", 0.9)
+
+
+def stress_a_book(case: books.Case, declared: bool = True) -> tuple[float, int, int]:
+    """At the 99.9% loss: our distance over SLSQP's, our further valuations, and SLSQP's."""
+    book = kfin.BookSurrogate(case.trades if declared else case.undeclared, rng=0).fit(
+        case.scenarios
     )
-    result, started = results[0], time.perf_counter()
-    distances, calls = slsqp(pricer, scenarios, targets[stride // 2 :: stride], spot.mean())
-    peer_seconds = stride * (time.perf_counter() - started)
-    found = np.where(result.reached, result.distance, 1e9)[stride // 2 :: stride]
-    return {
-        "error": np.abs(pricer(result.scenarios[result.reached]) - targets[result.reached]).max()
-        / spot.mean()
-        * 1e4,
-        "distance": (found / distances).max(),
-        "calls": result.n_calls,
-        "saving": stride * calls / result.n_calls,
-        "seconds": seconds,
-        "peak": peak,
-        "peer seconds": peer_seconds,
-    }
+    pnl = case.pnl.sum(axis=1)
+    loss = -pnl.quantile(0.001)
+    stress = kfin.pricing.ReverseStress(book, origin=case.today).fit(case.scenarios)
+    result = stress.solve(losses=[loss])
+    assert case.values(result.scenarios).sum() <= result.targets[0] + 1e-6 * loss
+    trades = [(trade.pricer, case.columns(name)) for name, trade in case.trades.items()]
+    peer = Slsqp(trades, case.scenarios.to_numpy(), stress.space_.logs)
+    distance = peer.distances(result.targets.to_numpy(), pnl.std())[0]
+    return result.distance[0] / distance, result.n_calls, peer.calls
 
 
-def _against_slsqp(assets: int, name: str, stride: int) -> Iterator[Target | Timing]:
-    runs = [compare(assets, name, seed, stride) for seed in range(3)]
-    typical = {key: float(np.median([run[key] for run in runs])) for key in runs[0]}
-    case = f"{name}, {assets} assets, 100 targets"
-    peer = f"SLSQP from {STARTS} starts (run on 1 target in {stride}, scaled)"
-    what = f"reverse_stress, {case}"
-    yield Target(f"{what}: worst error in bp", typical["error"], "<=", 0.01)
-    yield Target(f"{what}: worst distance / SLSQP's", typical["distance"], "<=", 1.01, peer)
-    least = min(run["saving"] for run in runs)
-    note = f"{typical['calls']:,.0f} calls with training; worst seed {least:.1f}; against {peer}"
-    yield Target(f"{what}: times fewer pricer calls", typical["saving"], ">=", 10, note)
-    yield Timing(
-        "reverse_stress", case, typical["seconds"], typical["peak"], peer, typical["peer seconds"]
-    )
+def _books() -> Iterator[Target]:
+    for name, make in {"equity": books.equity_book, "rates": books.rates_book}.items():
+        ratio, ours, peers = np.transpose([stress_a_book(make(s), s % 2 == 0) for s in range(6)])
+        what = f"reverse_stress, 6 fitted {name} books of 60 trades"
+        note = (
+            f"median {np.median(ours):,.0f}; SLSQP with sparse bumps takes {np.median(peers):,.0f}"
+        )
+        yield Target(f"{what}: most further valuations", ours.max(), "<=", 600, note)
+        note = f"median {np.median(ratio):.4f}"
+        yield Target(f"{what}: worst distance / SLSQP's", ratio.max(), "<=", 1.01, note)
 
 
-def _linear_book(count: int, assets: int) -> Iterator[Target | Timing]:
-    rng = np.random.default_rng(0)
-    scenarios = 100 + rng.normal(size=(count, assets)) + rng.normal(size=(count, 1))
-    weights = rng.normal(size=assets)
-    values, distances = scenarios @ weights, np.linspace(1, 5, 10)
-    targets, results = values.mean() - distances * values.std(ddof=1), []
-    size = f"linear book, {count:,} x {assets:,}, 10 targets"
-    yield timing(
-        "reverse_stress",
-        size,
-        lambda: results.append(kfin.reverse_stress(lambda x: x @ weights, scenarios, targets)),
-    )
-    error = np.abs(results[0].distance / distances - 1).max()
-    yield Target(f"reverse_stress, {size}: distance off the closed form", error, "<=", 1e-6)
-
-
-def _other_questions(assets: int) -> Iterator[Timing]:
-    spot, scenarios = market(assets, 0)
-    pricer, size = example_pricers(spot)["book"], f"book, {assets} assets"
-    prices = pricer(scenarios)
-    target = np.quantile(prices, 0.01)
-    yield timing("ReverseStress.fit", size, lambda: ReverseStress(pricer).fit(scenarios))
-    stress = ReverseStress(pricer).fit(scenarios)
-    yield timing("ReverseStress.ways", size, lambda: stress.ways(target))
-    yield timing("ReverseStress.worst_loss", size, lambda: stress.worst_loss([1, 2, 3]))
-    yield timing(
-        "ReverseStress.sample", f"{size}, 500 draws", lambda: stress.sample(target, 500, 0)
-    )
-    yield timing(
-        "reverse_stress",
-        f"{size}, from a table",
-        lambda: kfin.reverse_stress(None, scenarios, [target], prices=prices),
-    )
-
-
-def run() -> Iterator[Target | Timing]:
-    compare(2, "basket", 0, 50)  # compiles the kernel loops
-    for name in ("basket", "best-of", "book"):
-        yield from _against_slsqp(3, name, stride=10)
-        yield from _against_slsqp(20, name, stride=20)
-    yield from _linear_book(1_000_000, 3)
-    yield from _linear_book(2_500, 1_000)
-    yield from _other_questions(3)
-    yield from _other_questions(20)
+def run() -> Iterator[Target]:
+    for study in (_one_pricer, _width, _frequencies, _books):
+        yield from study()

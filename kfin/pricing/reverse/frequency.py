@@ -1,4 +1,4 @@
-"""The share of the given scenarios that meet a target, from the prices of a few of them.
+"""The share of the given scenarios at or below a target, from the prices of a few of them.
 
 The scenarios are ranked by the surrogate and cut into strata, small in the tails. The surrogate's
 count is corrected by a random sample of each stratum, which grows where the count is least sure.
@@ -7,13 +7,13 @@ count is corrected by a random sample of each stratum, which grows where the cou
 import numpy as np
 
 from kfin.checks import Array
-from kfin.pricing.reverse.at_least import Goal
 from kfin.pricing.reverse.surfaces import Surface
 
 MAX_COUNTED_SCENARIOS = 20_000  # priced for the frequencies of one reverse stress test
 
 _FIRST_STRATUM, _GROWTH = 8, 1.3  # scenarios in the outermost stratum, and the ratio of the ranks
 _PRECISION = 0.06  # the count's relative standard error, so that it is right to 20%
+_CAUTION = 3  # the surrogate's errors are allowed to be this many times those of the checks
 _RULE_OF_THREE = 3  # what a sample has not seen is under 3 of its intervals, at 95% confidence
 _PRIOR_ERRORS = 0.5  # Jeffreys's: what is assumed of a stratum in which none has been found
 
@@ -57,16 +57,19 @@ class Census:
             self.priced[rows], self.failed[rows] = True, np.isnan(values).any(axis=1)
             self.values[rows] = np.where(np.isnan(values), self.predicted[rows], values)
 
-    def check(self, count: int, caution: float) -> None:
-        """Price a random sample, and allow for errors `caution` times as large as it shows."""
+    def check(self, count: int, worst: float) -> None:
+        """Price a random sample, and allow for its errors and for the `worst` seen elsewhere."""
         self.price(rows := self.shuffled[:count])
         errors = np.abs(self.values - self.predicted)[rows].max(axis=1)
-        self.misses, self.checks = np.sort(caution * errors), len(rows)
+        self.misses, self.checks = np.sort(np.r_[_CAUTION * errors, worst]), len(rows)
 
-    def settle(self, goal: Goal) -> None:
-        """Price scenarios until the count that meets `goal` is as precise as is asked."""
-        while self.priced.sum() < MAX_COUNTED_SCENARIOS + self.checks:
-            count, variances, unseen, _ = self._count(goal)
+    def settle(self, target: Array) -> None:
+        """Price scenarios until the count of the nearer tail is as precise as is asked."""
+        while (left := MAX_COUNTED_SCENARIOS + self.checks - self.priced.sum()) > 0:
+            count, variances, below, above = self._count(target)
+            count, unseen = min(
+                (count, below), (len(self.priced) - count, above), key=lambda x: x[0]
+            )
             # An error of half a scenario is none.
             allowed, doubts = max(_PRECISION * count, 1 / 2) ** 2, variances + (unseen / 4) ** 2
             if max(variances.sum(), doubts.max()) <= allowed:
@@ -75,21 +78,21 @@ class Census:
             for stratum in np.flatnonzero(doubts >= doubts.max() / 4):
                 rows = self.rows[self.edges[stratum] :][: self.sizes[stratum]]
                 wanted.append(rows[~self.priced[rows]][: 2 + self.priced[rows].sum() // 2])
-            self.price(np.concatenate(wanted))
+            self.price(np.concatenate(wanted)[:left])
 
-    def frequency(self, goal: Goal) -> Array:
-        """The share that meets `goal`, and the ends of its 95% interval."""
-        count, variances, *unseen = self._count(goal)
+    def frequency(self, target: Array) -> Array:
+        """The share at or below a (P,) target, and the ends of its 95% interval."""
+        count, variances, *unseen = self._count(target)
         down, up = np.hypot(2 * np.sqrt(variances.sum()), np.max(unseen, axis=1))
         sure = self.priced & ~self.failed
-        least = np.sum(goal.meets(self.values[sure]))
+        least = np.sum((self.values[sure] <= target).all(axis=1))
         shares = np.clip([count, count - down, count + up], least, least + np.sum(~sure))
         return shares / len(sure)
 
-    def _count(self, goal: Goal) -> tuple[float, Array, Array, Array]:
+    def _count(self, target: Array) -> tuple[float, Array, Array, Array]:
         """The estimate; by stratum its variance, and how far below and above it could be unseen."""
-        margins, priced = goal.margin(self.predicted)[self.rows], self.priced[self.rows]
-        foreseen, met = margins >= 0, goal.meets(self.values)[self.rows]
+        margins, priced = (target - self.predicted).min(axis=1)[self.rows], self.priced[self.rows]
+        foreseen, met = margins >= 0, (self.values <= target).all(axis=1)[self.rows]
         doubt = 1 - np.searchsorted(self.misses, np.abs(margins), "right") / len(self.misses)
         sampled, hits, gained, lost, expected, unpriced_hits = np.add.reduceat(
             np.array(

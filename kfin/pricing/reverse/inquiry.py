@@ -23,7 +23,6 @@ if TYPE_CHECKING:
 
 _ROUGH_TOLERANCE = 1e-4  # of the spread: finer than a surrogate is right
 _TRAINED_DISTANCE = 10  # further out, only the real pricer is asked
-_CAUTION = 3  # the surrogate's errors are allowed to be this many times those of the checks
 _SUSPECTS = 16  # scenarios that are priced because they are nearer than an answer, and may meet it
 _MOST_FAILURES = 0.05  # of the checked scenarios; with more, the pricer does not know the market
 
@@ -71,13 +70,14 @@ class Inquiry:
             self.spread,
             model.seed_,
         )
+        points, values = self.exact.seen()
+        misses = np.nan_to_num(np.abs(values - self.rough.values(points)).max(axis=1))
         if model.from_table_:
             census.priced[:] = True
         elif self.trusted:
-            points, values = self.exact.seen()
-            census.misses = np.sort(np.nan_to_num(np.abs(values - self.rough.values(points))[:, 0]))
+            census.misses = np.sort(misses)
         else:
-            census.check(model.checks, _CAUTION)
+            census.check(model.checks, misses[length(points) <= self.space.extent].max(initial=0))
             if census.failed.sum() > max(1, _MOST_FAILURES * census.checks):
                 failed = np.where(census.failed, np.nan, 0)
                 refuse_failures(failed[census.priced], model.scenarios_[census.priced])
@@ -135,7 +135,7 @@ class Inquiry:
         census, sizes = self.census, length(self._given)
         reach = np.where(goals.meets(found.values), NEARER * length(found.points), np.inf)
         for row in range(0 if census.priced.all() else len(found)):
-            census.settle(goal := goals.row(row))
+            census.settle((goal := goals.row(row)).targets)
             nearer = np.flatnonzero((sizes < reach[row]) & ~census.priced)
             margins = goal.margin(census.predicted[nearer])
             likeliest = np.argsort(-margins)[:_SUSPECTS]
@@ -179,9 +179,9 @@ class Inquiry:
             )
             if model.from_table_ and model.surrogate_:
                 errors[reached] = model.surrogate_.errors(scenarios[reached])
-        for row in range(len(found)):
-            self.census.settle(goals.row(row))
-        frequency = np.array([self.census.frequency(goals.row(row)) for row in range(len(found))])
+        for target in goals.targets:
+            self.census.settle(target)
+        frequency = np.array(list(map(self.census.frequency, goals.targets)))
         moves, is_price = scenarios - model.origin_, (self.space.low > 0) & (self.space.scale > 0)
         trades, desks = self._by_trade(scenarios, reached, index) if self.trusted else (None, None)
         plain = model.columns_ is None and index is None

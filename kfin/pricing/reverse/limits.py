@@ -13,8 +13,8 @@ from kfin.data.screen import KINDS
 Interval: TypeAlias = tuple[float | None, float | None]
 Setting = TypeVar("Setting")
 
-_RATE_NAME = re.compile(r"(^|[\W_])(rates?|yields?|spreads?|\d+ ?(y|yr|m|mo))($|[\W_])", re.I)
-_LARGEST_RATE = 20  # in percent; a column above it is not taken for a rate by its shape
+_RATE_NAME = re.compile(r"(^|[\W_])(r|ir|rates?|yields?|spreads?|\d+ ?(y|yr|m|mo))($|[\W_])", re.I)
+_LARGEST_RATE = 2  # above it, a column of that shape is as often a stock that has crashed
 _ZERO_IN_SIGHT = 10  # standard deviations; further off, logs and levels have the same shape
 _DECISIVE = 2  # a log-likelihood ratio
 _FLOOR, _CEILING = 1e-3, 1e3  # a price's limits: of its deviation, and of its largest value

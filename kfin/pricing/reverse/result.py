@@ -36,7 +36,7 @@ class StressResult(ShownAsTable):
         The Mahalanobis distance from the centre of the given scenarios, in standard deviations.
     reached : (T,) bool
     frequency : (T,)
-        The share of the given scenarios with at least that loss, or gain, in every instrument.
+        The share of the given scenarios whose value is at most the target, in every instrument.
     frequency_interval : (T, 2)
         Its 95% interval, which allows for the scenarios that were not priced.
     origin : (D,)

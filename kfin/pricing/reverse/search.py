@@ -16,6 +16,7 @@ _PROMISING = 4  # known points that join the starts
 _CONTENDERS, _CONTENDING = 3, 1.1  # guesses that the pricer finishes, within this ratio of the best
 _MISLED = 0.1  # of its length: a guess that the pricer moves further was wrong
 _SAME_WAY = 0.97  # the cosine between two answers between which a third is interpolated
+_SAME_LINE = 0.999  # the cosine at which that third is right as it stands, with no slopes paid for
 _SAME_MISS = 1e-2  # of the spread
 _BOTTOMLESS = 1e5  # spreads below the centre's value, where no book goes
 PROBES = 12  # known points that are drawn in, to look for a jump that slopes do not show
@@ -122,8 +123,8 @@ class StressSearch:
         """Solve scalar targets from the answers on either side: from both, if those differ."""
         sets, count = self.exact, len(targets)
         sizes = length(below.points) * length(above.points)
-        alike = np.einsum("br,br->b", below.points, above.points) > _SAME_WAY * sizes
-        alike &= sets.reached(below) & sets.reached(above)
+        cosines = np.einsum("br,br->b", below.points, above.points) / (sizes + TINY)
+        alike = (cosines > _SAME_WAY) & sets.reached(below) & sets.reached(above)
         share = alike[:, None] * (targets - below.targets) / (above.targets - below.targets)
         points = below.points + share * (above.points - below.points)
         slopes = below.slopes + share[:, :, None] * (above.slopes - below.slopes)
@@ -133,7 +134,10 @@ class StressSearch:
             targets[owners],
             np.vstack([slopes, above.slopes[~alike]]),
         )
-        sets.slide(sets.land(searches), _ROUGH)
+        sets.land(searches)
+        smooth = alike & (cosines > _SAME_LINE) & ~below.stuck & ~above.stuck
+        if len(rest := np.flatnonzero(~smooth[owners])):
+            searches[rest] = sets.slide(searches[rest], _ROUGH)
         best = Searches.join([sets.ranked(searches[owners == row])[:1] for row in range(count)])
         lost = ~sets.reached(best) & ((below.values <= targets) & (targets <= above.values))[:, 0]
         if lost.any():

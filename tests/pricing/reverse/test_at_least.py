@@ -35,7 +35,8 @@ def test_a_loss_or_a_gain_past_a_jump_is_found_at_the_barrier(width, sign):
     assert result.reached.all() and (knock_in(result.scenarios) < -50).all()
     assert np.allclose(result.distance, score(scenarios, 0, 92), rtol=1e-3)
     assert (result.shares[:, 0] > 0.97).all()
-    assert np.allclose(result.frequency, np.mean(knock_in(scenarios) < -30), rtol=0.2)
+    tail = result.frequency if sign > 0 else 1 - result.frequency
+    assert np.allclose(tail, np.mean(knock_in(scenarios) < -30), rtol=0.2)
 
 
 CORNERS = {

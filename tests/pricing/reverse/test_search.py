@@ -65,8 +65,7 @@ def test_a_linear_book_has_the_closed_form():
     assert result.reached.all()
     assert np.allclose(result.scenarios, expected, rtol=1e-6)
     assert np.allclose(result.distance, np.abs(scores), atol=1e-6)
-    passed = np.sign(scores) * (values[:, None] - targets) >= 0
-    assert np.array_equal(result.frequency, passed.mean(axis=0))
+    assert np.array_equal(result.frequency, (values[:, None] <= targets).mean(axis=0))
     assert np.allclose(result.moves, expected - SPOT, atol=1e-4)
     shares = (expected - SPOT) * WEIGHTS / (targets - linear(SPOT))[:, None]
     assert np.allclose(result.shares, shares, atol=1e-3)
