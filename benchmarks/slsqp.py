@@ -26,7 +26,7 @@ class Slsqp:
     _values: dict[bytes, Array] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        coordinates = np.where(self.logs, np.log(np.abs(self.scenarios)), self.scenarios)
+        coordinates = np.log(self.scenarios, out=self.scenarios.copy(), where=self.logs)
         self.mean, self.free = coordinates.mean(axis=0), np.ptp(coordinates, axis=0) > 0
         self.steps = BUMP * coordinates.std(axis=0)
         self.root = np.zeros((len(self.mean), self.free.sum()))

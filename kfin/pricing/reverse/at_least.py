@@ -5,7 +5,7 @@ From there the edge of the region that meets the target is found by bisection, a
 Veinott's supporting planes.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -42,6 +42,10 @@ class Goal(NamedTuple):
     def meets(self, values: Array) -> np.ndarray:
         """Whether they are at or past their targets, in every instrument."""
         return self.margin(values) >= 0
+
+    def to_beat(self, answers: Searches) -> Array:
+        """The lengths within which a point that meets its target is better than each answer."""
+        return np.where(self.meets(answers.values), NEARER * length(answers.points), np.inf)
 
     def row(self, row: int) -> "Goal":
         """One target of several."""
@@ -124,8 +128,7 @@ class AtLeast:
         """The answers within whose length each instrument has been seen to meet its target."""
         points, values = self.exact.seen()
         order = np.argsort(length(points))
-        reach = np.where(goals.meets(found.values), NEARER * length(found.points), np.inf)
-        last = np.searchsorted(length(points)[order], reach) - 1
+        last = np.searchsorted(length(points)[order], goals.to_beat(found)) - 1
         least, most = (ufunc.accumulate(values[order])[last] for ufunc in (np.fmin, np.fmax))
         return (last >= 0) & goals.meets(np.where(goals.sides < 0, least, most))
 
@@ -146,11 +149,13 @@ class AtLeast:
             best = self._follow_edge(best.points[0], goal)
         for _ in range(_CUTS):
             points, values = self.exact.seen()
-            reach = NEARER * length(best.points[0]) if goal.meets(best.values[0]) else np.inf
-            nearer = points[goal.meets(values) & (length(points) < reach)]
+            nearer = np.flatnonzero(goal.meets(values) & (length(points) < goal.to_beat(best)))
             if not len(nearer):
                 break
-            best = self._descend(nearer[length(nearer).argmin()], goal)
+            witness = nearer[[length(points[nearer]).argmin()]]
+            best = self._descend(points[witness][0], goal)
+            if not goal.meets(best.values[0]):  # a table's row, which its smooth fit does not meet
+                return replace(best, points=points[witness], values=values[witness])
             self._probe(best, goal, 4 * PROBES)  # where there is one jump there are often more
         return best
 

@@ -1,14 +1,21 @@
 """The points at which a reverse stress test first prices a book, and what it learns from them."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from kfin.checks import Array
-from kfin.pricing.reverse.space import ScenarioSpace, unit
-from kfin.pricing.reverse.surfaces import KernelSurface
+from kfin.pricing.book import BookSurrogate
+from kfin.pricing.calls import failed_rows
+from kfin.pricing.paid import refuse_failures
+from kfin.pricing.reverse.space import TINY, ScenarioSpace, length, unit
+from kfin.pricing.reverse.surfaces import BookSurface, KernelSurface, PricerSurface
 from kfin.rkhs.points import normal_points
+from kfin.rkhs.solve import solve
 
-LEARNED_SCENARIOS = 40  # of the given ones, so that the surrogate knows their own shape
+MAX_DISTANCE = 50  # standard deviations within which a reverse stress test looks for a scenario
 
+_LEARNED_SCENARIOS = 40  # of the given ones, so that the surrogate knows their own shape
 _START_RADIUS, _ASSET_STARTS, _RANDOM_STARTS = 3, 60, 16  # of the searches, which cost no call
 _CLOUD, _CLOUD_BY_AXIS, _LARGEST_CLOUD = 40, 10, 240  # normal points: what a kernel fit needs
 _CLOUD_WIDTHS = (0.5, 2.5)  # standard deviations; stress lies beyond the scenarios
@@ -16,6 +23,25 @@ _RAYS = (2.5, 6)  # standard deviations: a bad day for one asset, and a crash
 _TRAINING_POINTS = 400  # of the known ones; more cost time, and the pricer has the last word
 _WIDEST_FIT = 150  # columns that those points can teach; past it, the main directions are learned
 _MARKET_AXES, _NULL_AXIS = 4, 1e-3
+
+
+class Lesson(NamedTuple):
+    """A surrogate, the known points and their prices, the scenarios' prices, and the noise."""
+
+    surrogate: KernelSurface | None
+    known: Array
+    known_prices: Array
+    prices: Array
+    noise: Array | float
+
+
+def reach(space: ScenarioSpace, from_table: bool) -> float:
+    """How far a search may go: without a pricer, no further than the table does."""
+    if not from_table:
+        return MAX_DISTANCE + float(length(space.start))
+    if space.distance(space.start) >= space.extent:
+        raise ValueError("bounds and fixed lie outside the table; widen them or pass a pricer.")
+    return float(np.sqrt(space.extent**2 - space.offset**2))
 
 
 def design(space: ScenarioSpace, radius: float, rng: np.random.Generator) -> tuple[Array, Array]:
@@ -35,16 +61,46 @@ def design(space: ScenarioSpace, radius: float, rng: np.random.Generator) -> tup
     return _START_RADIUS * starts, space.project(np.vstack([space.start, cloud, rays]), radius)
 
 
-def learn(space: ScenarioSpace, rows: Array, prices: Array) -> KernelSurface:
-    """A surrogate from priced scenarios: the known points, and last some given ones."""
-    features, varying = None, space.scale > 0
-    if varying.sum() > _WIDEST_FIT:
-        scale = np.where(varying, rows.std(axis=0), np.inf)
-        standard = (rows - rows.mean(axis=0)) / scale
-        slopes = np.linalg.lstsq(standard, prices - prices.mean(axis=0), rcond=1e-10)[0].T
-        market = space.loadings[:_MARKET_AXES] / np.where(varying, space.scale, np.inf)
-        _, sizes, axes = np.linalg.svd(unit(np.vstack([slopes, market])), full_matrices=False)
-        features = (axes[sizes > _NULL_AXIS][:_WIDEST_FIT] / scale).T
-    order = np.arange(len(rows))
-    used = (order < _TRAINING_POINTS) | (order >= len(rows) - LEARNED_SCENARIOS)
-    return KernelSurface.fit(rows[used], prices[used], features)
+def learn_table(prices: Array, space: ScenarioSpace, known: Array, table: Array) -> Lesson:
+    """From the prices of the given scenarios."""
+    surrogate = KernelSurface.fit(table, prices := prices.reshape(len(table), -1))
+    return Lesson(surrogate, known, surrogate.prices(space.scenarios(known)), prices, 0.0)
+
+
+def learn_book(book: BookSurrogate, space: ScenarioSpace, known: Array, table: Array) -> Lesson:
+    """From its own surrogates, at no cost."""
+    prices, noise = BookSurface(book).prices, [trade.noise for trade in book.positions_.values()]
+    return Lesson(
+        None, known, prices(space.scenarios(known)), prices(table), length(np.array(noise))
+    )
+
+
+def learn_pricer(
+    real: PricerSurface, known: Array, table: Array, rng: np.random.Generator
+) -> Lesson:
+    """From the prices of the known points and of a few given scenarios, less any that fail."""
+    space, given = real.space, table[rng.permutation(len(table))[:_LEARNED_SCENARIOS]]
+    prices = real.prices(rows := np.vstack([space.scenarios(known), given]))
+    priced, order = ~failed_rows(prices), np.arange(len(rows))
+    if priced.mean() < 1 / 2:
+        refuse_failures(prices, rows)
+    wide = np.count_nonzero(space.scale) > _WIDEST_FIT
+    features = _main_directions(space, rows[priced], prices[priced]) if wide else None
+    used = priced & ((order < _TRAINING_POINTS) | (order >= len(known)))
+    surrogate = KernelSurface.fit(rows[used], prices[used], features)
+    known, prices = known[priced[: len(known)]], prices[priced & (order < len(known))]
+    # A far point, since near the centre an option out of the money is flat.
+    unusual = length(prices - prices[0]) + TINY * length(known - space.start)
+    return Lesson(
+        surrogate, known, prices, surrogate.prices(table), real.noise(known[unusual.argmax()])
+    )
+
+
+def _main_directions(space: ScenarioSpace, rows: Array, prices: Array) -> Array:
+    """(D, K) combinations of columns that span the book's slopes and the market's main moves."""
+    scale = np.where(space.scale > 0, rows.std(axis=0), np.inf)
+    standard = (rows - rows.mean(axis=0)) / scale
+    slopes = solve(standard.T @ standard, standard.T @ prices).T
+    market = space.loadings[:_MARKET_AXES] / np.where(space.scale > 0, space.scale, np.inf)
+    _, sizes, axes = np.linalg.svd(unit(np.vstack([slopes, market])), full_matrices=False)
+    return (axes[sizes > _NULL_AXIS][:_WIDEST_FIT] / scale).T

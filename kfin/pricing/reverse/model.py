@@ -20,14 +20,23 @@ from kfin.checks import (
     column_labels,
     match_columns,
 )
-from kfin.pricing.calls import Pricer, check_pricer, failed_rows, table_prices
+from kfin.pricing.book import BookSurrogate
+from kfin.pricing.calls import Pricer, check_pricer, table_prices
+from kfin.pricing.learning.design import stream
 from kfin.pricing.paid import Cache, PaidCalls, Purse, checked_calls, refuse_failures
-from kfin.pricing.reverse.design import LEARNED_SCENARIOS, design, learn
+from kfin.pricing.reverse.design import (
+    MAX_DISTANCE,
+    design,
+    learn_book,
+    learn_pricer,
+    learn_table,
+    reach,
+)
 from kfin.pricing.reverse.draws import draw_on_level, draw_past_jump
 from kfin.pricing.reverse.inquiry import Inquiry
 from kfin.pricing.reverse.limits import Interval, read_limits
 from kfin.pricing.reverse.result import StressResult
-from kfin.pricing.reverse.space import TINY, ScenarioSpace, length
+from kfin.pricing.reverse.space import ScenarioSpace
 from kfin.pricing.reverse.surfaces import (
     BookSurface,
     KernelSurface,
@@ -41,15 +50,13 @@ from kfin.storage import storable
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-    from kfin.pricing.book import BookSurrogate
-
 MAX_STRESS_COLUMNS = 5_000  # risk factors in a reverse stress test
 MAX_STRESS_TARGETS = 100_000  # targets in one reverse stress test
-MAX_DISTANCE = 50  # standard deviations within which a reverse stress test looks for a scenario
 CHECKS = 200  # a loss that none of so many scenarios shows is in under 1.5% of them
 
 _TOLERANCE, _NOISE_BAND = 1e-7, 3  # of the spread of the book's values; or so many times its noise
 _BUMPS = (1e-6, 0.3)  # standard deviations: for an exact pricer, and for the noisiest
+_FLAT = 1e-12  # of the book's value: a smaller spread is rounding
 _STALE = 1e-6  # of the spread: a book whose surrogates have moved further has been fitted again
 
 
@@ -83,6 +90,7 @@ class ReverseStress(Model):
         By default, so does a column that is not always positive, or is named or shaped like a rate.
     checks : int
         Random scenarios that are priced to test the surrogate. More narrow `frequency_interval`.
+        Where it fails the test, as at a barrier, up to 100 times as many are priced to count.
     cache : path, optional
         A file that keeps the pricer's paid calls for later runs.
     n_jobs : int
@@ -133,7 +141,7 @@ class ReverseStress(Model):
 
     def __init__(
         self,
-        pricer: "Pricer | BookSurrogate | None",
+        pricer: Pricer | BookSurrogate | None,
         *,
         bounds: Mapping[Hashable, Interval] | None = None,
         fixed: Mapping[Hashable, float] | None = None,
@@ -147,22 +155,17 @@ class ReverseStress(Model):
         self.pricer, self.bounds, self.fixed, self.origin = pricer, bounds, fixed, origin
         self.kinds, self.checks = kinds, check_count(checks, "checks")
         self.cache, self.n_jobs, self.rng = cache, n_jobs, rng
-        if pricer is not None and not self._has_book:
+        if isinstance(pricer, Mapping):
+            raise ValueError("pricer is a dict; pass BookSurrogate(trades).fit(scenarios).")
+        if isinstance(pricer, BookSurrogate):
+            check_fitted(pricer, "positions_")
+        elif pricer is not None:
             check_pricer(pricer)
-
-    @property
-    def _has_book(self) -> bool:
-        return hasattr(self.pricer, "revalue")
 
     @property
     def from_table_(self) -> bool:
         """Whether it was fitted to a table of prices."""
         return self.calls_ is None and self.surrogate_ is not None
-
-    def book(self) -> "BookSurrogate":
-        """The fitted book that stands for the pricer."""
-        check_fitted(self.pricer, "positions_")
-        return self.pricer  # type: ignore[return-value]
 
     def fit(self, scenarios: Table, prices: Table | None = None) -> Self:
         """Learn the law of (N, D) `scenarios`, and the book: from the pricer, or from `prices`.
@@ -175,66 +178,43 @@ class ReverseStress(Model):
         """`targets` are only checked, as soon as the number of instruments is known."""
         if (self.pricer is None) == (prices is None):
             raise ValueError("Pass either a pricer, or None and the prices of the scenarios.")
-        columns = (self.book().columns_ if self._has_book else None) or column_labels(scenarios)
-        table = as_matrix(scenarios, "scenarios", columns=columns, min_rows=2)
+        book = self.pricer if isinstance(self.pricer, BookSurrogate) else None
+        columns = (book and book.columns_) or column_labels(scenarios)
+        width = book.width_ if book else None
+        table = as_matrix(scenarios, "scenarios", columns=columns, width=width, min_rows=2)
         width = table.shape[1]
         check_limit(width, "The number of columns", MAX_STRESS_COLUMNS, "pass fewer risk factors")
         labels, inside = list(columns or range(width)), prices is not None
-        space = ScenarioSpace.of(
-            table, read_limits(table, labels, self.kinds, self.bounds, self.fixed, inside)
-        )
+        limits = read_limits(table, labels, self.kinds, self.bounds, self.fixed, inside)
+        space = ScenarioSpace.of(table, limits)
         table = np.where(space.scale > 0, table, space.centre)
-        origin = self._read_origin(table, space, columns)
-        # A fit that is tried again must ask for the same prices, so no seed is seed 0.
-        stream, purse = np.random.default_rng(self.rng or 0), Purse(n_jobs=self.n_jobs)
-        starts, known = design(space, self.radius(space), stream)
-        rows, surrogate, calls, noise = space.scenarios(known), None, None, np.zeros(1)
-        if prices is not None:
-            given = table_prices(scenarios, prices)
-            is_scalar, predicted = given.ndim == 1, given.reshape(len(given), -1)
-            surrogate = KernelSurface.fit(table, predicted)
-            values = surrogate.prices(rows)
-        elif self._has_book:
-            is_scalar, (values, predicted) = (
-                True,
-                map(BookSurface(self.book()).prices, (rows, table)),
-            )
-        else:
+        origin, rng = self._read_origin(table, space, columns), stream(self.rng)
+        starts, known = design(space, reach(space, inside), rng)
+        purse, calls = Purse(n_jobs=self.n_jobs), None
+        if callable(self.pricer):
             earlier = vars(self).get("_resumable") or vars(self).get("calls_")
-            self._resumable = calls = checked_calls(earlier, self.pricer, width, self.cache, purse)  # type: ignore[arg-type]
-            (centre,) = purse.price([(calls, rows[:1])])
-            refuse_failures(centre, rows[:1])
+            self._resumable = calls = checked_calls(earlier, self.pricer, width, self.cache, purse)
+            real = PricerSurface.through(calls, purse, space, _BUMPS[0])
+            refuse_failures(centre := real.prices(row := space.scenarios(known[:1])), row)
             if targets is not None:
                 _read_targets(targets, centre.size, None, "targets")
-            real = PricerSurface(lambda x: purse.price([(calls, x)])[0], space, _BUMPS[0])
-            rows = np.vstack([rows, table[stream.permutation(len(table))[:LEARNED_SCENARIOS]]])
-            values = real.prices(rows)
-            priced, is_scalar = ~failed_rows(values), centre.ndim == 1
-            if priced.mean() < 1 / 2:
-                refuse_failures(values, rows)
-            surrogate, known = (
-                learn(space, rows[priced], values[priced]),
-                known[priced[: len(known)]],
-            )
-            values, predicted = values[priced][: len(known)], surrogate.prices(table)
-            # A far point, since near the centre an option out of the money is flat.
-            unusual = length(values - values[0]) + TINY * length(known - space.start)
-            noise = real.noise(known[unusual.argmax()])
+            lesson = learn_pricer(real, known, table, rng)
+        elif book:
+            lesson = learn_book(book, space, known, table)
+        else:
+            lesson = learn_table(table_prices(scenarios, prices), space, known, table)
 
-        spread = values.std(axis=0)
-        spread = np.where(spread > 1e-12 * np.abs(values[0]), spread, 1.0)
+        self.surrogate_, self.known_, self.known_prices_, self.prices_, noise = lesson
+        spread = self.known_prices_.std(axis=0)
+        spread = np.where(spread > _FLAT * np.abs(self.known_prices_[0]), spread, 1.0)
         self.spread_ = 2 ** np.floor(np.log2(spread))  # dividing by it loses no digit
         self.tolerance_ = np.maximum(_TOLERANCE * self.spread_, _NOISE_BAND * noise)
         self.bump_ = float(np.clip(_NOISE_BAND * np.sqrt(noise / self.spread_).max(), *_BUMPS))
-        self.columns_, self.instruments_, self.is_scalar_ = (
-            columns,
-            column_labels(prices),
-            is_scalar,
-        )
-        self.space_, self.origin_, self.scenarios_, self.prices_ = space, origin, table, predicted
-        self.surrogate_, self.calls_, self.n_calls_ = surrogate, calls, purse.paid
-        self.starts_, self.known_, self.known_prices_ = starts, known, values
-        self.seed_, self.stream_ = int(stream.integers(2**31)), stream
+        self.is_scalar_ = np.ndim(calls.prices if calls else prices) < 2
+        self.columns_, self.instruments_ = columns, column_labels(prices)
+        self.space_, self.origin_, self.scenarios_, self.starts_ = space, origin, table, starts
+        self.calls_, self.n_calls_ = calls, purse.paid
+        self.seed_, self.stream_ = int(rng.integers(2**31)), rng
         return self
 
     def _read_origin(
@@ -247,43 +227,33 @@ class ReverseStress(Model):
             raise ValueError(f"origin has shape {origin.shape}; pass {len(space.centre)} values.")
         return origin.flatten()
 
-    def radius(self, space: ScenarioSpace) -> float:
-        """How far a search may go: without a pricer, no further than the table does."""
-        if self.pricer is not None:
-            return MAX_DISTANCE + float(length(space.start))
-        if space.distance(space.start) >= space.extent:
-            raise ValueError("bounds and fixed lie outside the table; widen them or pass a pricer.")
-        return float(np.sqrt(space.extent**2 - space.offset**2))
-
-    def surfaces(self, purse: Purse) -> tuple[Surface, Surface]:
+    def _surfaces(self, purse: Purse) -> tuple[Surface, Surface]:
         """The surrogate and the real thing, once the pricer is known to be the one fitted."""
-        space, calls = self.space_, self.calls_
-        if self.from_table_ and self.surrogate_:
-            return self.surrogate_, self.surrogate_
-        if self.pricer is None:
+        space, calls, pricer, surrogate = self.space_, self.calls_, self.pricer, self.surrogate_
+        if surrogate and not calls:
+            return surrogate, surrogate
+        if pricer is None:
             raise ValueError("This ReverseStress was saved without its pricer; set .pricer first.")
-        if self._has_book and self.surrogate_ is None:
-            surrogate = BookSurface(self.book())
-            drift = surrogate.prices(space.scenarios(self.known_[:3])) - self.known_prices_[:3]
+        if isinstance(pricer, BookSurrogate) and not surrogate:
+            drift = BookSurface(pricer).prices(space.scenarios(self.known_)) - self.known_prices_
             if (np.abs(drift) <= _STALE * self.spread_).all():
-                return surrogate, TradesSurface(self.book(), purse, space, self.bump_)
-        elif not self._has_book and calls and self.surrogate_:
-            if calls.pricer is not self.pricer:
-                calls.attach(self.pricer, self.cache)  # type: ignore[arg-type]
-                if purse.changed([calls])[0]:
-                    calls.attach(None)
+                return BookSurface(pricer), TradesSurface(pricer, purse, space, self.bump_)
+        if callable(pricer) and calls and surrogate:
+            if calls.pricer is not pricer:
+                calls.attach(pricer)
+                same = not purse.changed([calls])[0]
+                calls.attach(pricer if same else None, self.cache if same else None)
             if calls.pricer is not None:
-                real = PricerSurface(lambda x: purse.price([(calls, x)])[0], space, self.bump_)
-                return self.surrogate_, real
+                return surrogate, PricerSurface.through(calls, purse, space, self.bump_)
         raise ValueError("pricer gives other prices than the one that was fitted; call fit again.")
 
     def _after_loading(self) -> None:
         if self.pricer is not None and hasattr(self, "space_"):
-            self.surfaces(Purse(n_jobs=self.n_jobs))
+            self._surfaces(Purse(n_jobs=self.n_jobs))
 
     def _inquiry(self) -> Inquiry:
-        check_fitted(self, "tolerance_")
-        return Inquiry(self)
+        purse = Purse(n_jobs=self.n_jobs)
+        return Inquiry(self, *self._surfaces(purse), purse)
 
     def _read(self, targets: Table, name: str) -> Array:
         check_fitted(self, "tolerance_")
@@ -298,9 +268,9 @@ class ReverseStress(Model):
         """
         name, asked = _asked(targets, losses)
         levels, inquiry = self._read(asked, name), self._inquiry()
-        goals = inquiry.goals(
-            levels if losses is None else inquiry.origin_values / self.spread_ - levels
-        )
+        if losses is not None:
+            levels = inquiry.origin_values / self.spread_ - levels
+        goals = inquiry.goals(levels)
         named = isinstance(asked, pd.DataFrame | pd.Series) and len(asked) == len(levels)
         return inquiry.result(inquiry.closest(goals), goals, asked.index if named else None)
 
@@ -320,10 +290,8 @@ class ReverseStress(Model):
         if len(self.spread_) > 1:
             raise ValueError("worst_loss needs one value per scenario; sum the instruments first.")
         space, limits = self.space_, np.atleast_1d(as_finite(distances, "distances"))
-        least, most = (
-            space.distance(space.start),
-            space.extent if self.from_table_ else MAX_DISTANCE,
-        )
+        least = space.distance(space.start)
+        most = space.extent if self.from_table_ else MAX_DISTANCE
         if limits.ndim > 1 or not len(limits) or limits.min() < least or limits.max() > most:
             raise ValueError(
                 f"distances is {distances!r}; pass some from {least:.6g} to {most:.6g}."
@@ -343,7 +311,7 @@ class ReverseStress(Model):
         """
         level, n = self._read(target, "target"), check_count(n, "n")
         check_result_size(16, n, level.size, len(self.origin_))
-        inquiry, stream = (
+        inquiry, draws = (
             self._inquiry(),
             np.random.default_rng(self.stream_ if rng is None else rng),
         )
@@ -353,17 +321,17 @@ class ReverseStress(Model):
             nearest = np.squeeze(best.values * self.spread_)
             raise ValueError(f"target is {target!r}, out of reach; the nearest value is {nearest}.")
         if exact.reached(best)[0] or goals.meets(inquiry.search.known_values[0])[0]:
-            points = draw_on_level(
-                replace(inquiry.rough, radius=exact.radius), exact, level[0], n, stream
-            )
+            rough = replace(inquiry.rough, radius=exact.radius)
+            points = draw_on_level(rough, exact, level[0], n, draws)
         else:
-            points = draw_past_jump(exact, inquiry.ways(goals).points, goals.row(0), n, stream)
+            points = draw_past_jump(exact, inquiry.ways(goals).points, goals.row(0), n, draws)
         scenarios = self.space_.scenarios(points)
         return scenarios if self.columns_ is None else labelled(scenarios, None, self.columns_)
 
     def summary(self) -> pd.DataFrame:
         """Each risk factor: its origin, how it moves, and the limits of the search."""
-        check_fitted(self, "tolerance_")
+        if not hasattr(self, "space_"):
+            return super().summary()
         space = self.space_
         moves = np.where(space.logs, "in logs", "in levels").astype(object)
         moves[list(space.choices)], moves[space.low == space.high] = "among its values", "fixed"
@@ -375,7 +343,7 @@ class ReverseStress(Model):
         """The surrogate's value over the two factors that matter most to `result`, with its
         answers and any scenarios `drawn` by `sample`."""
         check_fitted(self, "tolerance_")
-        surrogate = self.surrogate_ or BookSurface(self.book())
+        surrogate = self.surrogate_ or self._surfaces(Purse())[0]
         return draw("reverse_stress.loss_map", surrogate.prices, self.scenarios_, result, drawn)
 
 
@@ -401,7 +369,7 @@ def _read_targets(targets: Table, count: int, labels: list[Hashable] | None, nam
 
 
 def reverse_stress(
-    pricer: "Pricer | BookSurrogate | None",
+    pricer: Pricer | BookSurrogate | None,
     scenarios: Table,
     targets: Table | None = None,
     *,
@@ -436,8 +404,5 @@ def reverse_stress(
     name, asked = _asked(targets, losses)
     count = len(np.atleast_1d(as_finite(asked, name)))
     check_limit(count, "The number of targets", MAX_STRESS_TARGETS, "pass them in batches")
-    return (
-        ReverseStress(pricer, **options)
-        ._fit(scenarios, prices, asked)
-        .solve(targets, losses=losses)
-    )
+    stress = ReverseStress(pricer, **options)._fit(scenarios, prices, asked)
+    return stress.solve(targets, losses=losses)

@@ -181,16 +181,16 @@ class StressSearch:
         lowest = np.nanargmin(values)
         return [points[lowest]] if values[lowest] < value - _SAME_MISS else []
 
-    def confirm(self, guesses: Searches) -> Searches:
+    def confirm(self, guesses: Searches, moving: np.ndarray) -> Searches:
         """Answers from a surrogate that can be trusted, landed with the real pricer's values.
 
-        Its slopes are paid for only where that fails, or moves the answer far.
+        Those not `moving` are only priced. Slopes are paid for where a landing fails or goes far.
         """
-        found = self.exact.try_landing(guesses.points, guesses)
+        found = self.exact.begin(guesses.points, guesses.targets, guesses.slopes)
+        if moving.any():
+            found[moving] = self.exact.try_landing(guesses.points[moving], guesses[moving])
         misled = length(found.points - guesses.points) > _MISLED * length(guesses.points)
-        for row in np.flatnonzero(
-            self.rough.reached(guesses) & (misled | ~self.exact.reached(found))
-        ):
+        for row in np.flatnonzero(moving & (misled | ~self.exact.reached(found))):
             starts, target = [found.points[[row]]], found.targets[[row]]
             found[[row]] = self._descend(self.exact, starts, target, _ROUGH, _FEW_STEPS)[0][:1]
         return found

@@ -2,18 +2,16 @@
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Annotated, ClassVar, Protocol, Self
+from typing import Annotated, ClassVar, Protocol, Self
 
 import numpy as np
 
 from kfin.checks import Array
-from kfin.pricing.paid import Purse
+from kfin.pricing.book import BookSurrogate
+from kfin.pricing.paid import PaidCalls, Purse
 from kfin.pricing.reverse.space import ScenarioSpace, unit
 from kfin.rkhs.regression import KernelRegressor
 from kfin.storage import storable
-
-if TYPE_CHECKING:
-    from kfin.pricing.book import BookSurrogate
 
 _BUMPED_VALUES = 2**22  # per batch of scenarios
 _NOISE_POINTS = 12  # on a line, against the 4 that a cubic takes up
@@ -41,6 +39,11 @@ class PricerSurface:
     bump: float
     columns: np.ndarray | None = None
     paid: ClassVar[bool] = True
+
+    @classmethod
+    def through(cls, calls: PaidCalls, purse: Purse, space: ScenarioSpace, bump: float) -> Self:
+        """One that pays for each scenario once."""
+        return cls(lambda rows: purse.price([(calls, rows)])[0], space, bump)
 
     def prices(self, scenarios: Array) -> Array:
         return self.price(scenarios).reshape(len(scenarios), -1)
@@ -110,11 +113,11 @@ class KernelSurface:
 class BookSurface:
     """The total of a fitted book's surrogates."""
 
-    book: "BookSurrogate"
+    book: BookSurrogate
     paid: ClassVar[bool] = False
 
     def prices(self, scenarios: Array) -> Array:
-        return np.c_[sum(trade.predict(scenarios) for trade in self.book.positions_.values())]
+        return self.book.estimate(scenarios).sum(axis=1, keepdims=True)
 
     def deltas(self, scenarios: Array, prices: Array | None = None) -> Array:
         gradients = (trade.gradient(scenarios) for trade in self.book.positions_.values())
@@ -125,7 +128,7 @@ class BookSurface:
 class TradesSurface:
     """The total of a book's real pricers. Each is bumped in its own factors alone."""
 
-    book: "BookSurrogate"
+    book: BookSurrogate
     purse: Purse
     space: ScenarioSpace
     bump: float

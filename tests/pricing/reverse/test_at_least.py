@@ -171,3 +171,10 @@ def test_moves_are_from_the_origin_that_the_result_names():
     assert np.allclose(story["today"] * (1 + story["move (%)"] / 100), story["level"])
     assert "Origin: today" in repr(result) and "3,900,000" in repr(result)
     assert "scenarios' mean" in repr(reverse_stress(lambda x: x[:, 0], scenarios, [90]))
+
+
+def test_a_noisy_table_is_answered_by_its_nearest_row_at_worst():
+    scenarios = market(300, 2)
+    values = scenarios.sum(axis=1) + np.random.default_rng(1).normal(0, 3, 300)
+    result = reverse_stress(None, scenarios, [188], prices=values)
+    assert result.distance <= 1.001 * distances(scenarios, scenarios[values <= 188]).min()

@@ -1,0 +1,100 @@
+"""A fitted book is stressed on its surrogates, and verified with its real pricers."""
+
+from dataclasses import replace
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+import pytest
+
+import kfin
+from kfin.pricing import BookSurrogate, ReverseStress, Trade, example_book, example_market
+
+RETURNS = 0.02 * np.random.default_rng(0).normal(size=(300, 3))
+PRICES = pd.DataFrame(100 * np.exp(RETURNS.cumsum(axis=0)), columns=["$A", "B", "C"])
+TODAY, SCENARIOS = example_market(PRICES, 4_000, rng=0)
+TRADES, CALLS = example_book(TODAY, 8, rng=0), []
+
+
+def counted(trade):
+    return replace(trade, pricer=lambda x: CALLS.append(len(x)) or trade.pricer(x))
+
+
+def values(rows, trades=TRADES):
+    rows = pd.DataFrame(np.atleast_2d(rows), columns=TODAY.index)
+    return pd.DataFrame({n: t.pricer(rows[list(t.factors)].to_numpy()) for n, t in trades.items()})
+
+
+PNL = (values(SCENARIOS) - values(TODAY).iloc[0]).sum(axis=1)
+LOSS = -PNL.quantile(0.01)
+
+
+@pytest.fixture(scope="module")
+def stress():
+    book = BookSurrogate({name: counted(trade) for name, trade in TRADES.items()}).fit(SCENARIOS)
+    return ReverseStress(book, origin=TODAY[::-1]).fit(SCENARIOS.iloc[:, ::-1])
+
+
+def test_the_answer_is_verified_cheap_and_as_plausible_as_on_the_real_pricers(stress):
+    CALLS.clear()
+    result = stress.solve(losses=[LOSS])
+    assert result.n_calls == sum(CALLS) <= 10 * len(TRADES)
+    by_trade = values(result.scenarios) - values(TODAY).iloc[0]
+    assert np.allclose(result.trades, by_trade) and by_trade.sum(axis=1)[0] == pytest.approx(-LOSS)
+    for by in ("factor", "trade", "desk"):
+        pnl = result.story(by)["PnL"]
+        assert pnl.sum() == pytest.approx(-LOSS) and pnl.abs().is_monotonic_decreasing
+    direct = kfin.reverse_stress(lambda x: values(x).sum(axis=1), SCENARIOS, result.targets)
+    assert result.distance[0] == pytest.approx(direct.distance[0], rel=2e-3)
+    assert result.frequency[0] == pytest.approx(0.01, rel=0.2) and result.summary().shape == (1, 8)
+
+
+def test_the_other_questions_are_verified_too(stress):
+    target = values(TODAY).sum(axis=1)[0] - LOSS
+    ways = stress.ways(target)
+    assert np.allclose(values(ways.scenarios).sum(axis=1), target)
+    assert np.allclose(values(stress.sample(target, 3, rng=0)).sum(axis=1), target)
+    assert stress.worst_loss(ways.distance[:1]).pnl.iloc[0] == pytest.approx(-LOSS, rel=0.01)
+    assert not stress.solve(losses=[1e10]).reached[0]
+
+
+def test_a_jump_in_one_trade_is_found():
+    trades = {
+        "stock": Trade(lambda x: x[:, 0], ["B"]),
+        "barrier": Trade(lambda x: -500.0 * (x[:, 0] < 0.88 * TODAY["C"]), ["C"]),
+    }
+    book = BookSurrogate(trades).fit(SCENARIOS)
+    result = kfin.reverse_stress(book, SCENARIOS, losses=[100], origin=TODAY)
+    assert result.percent_moves["C"][0] == pytest.approx(-12, abs=0.01)
+    assert result.trades["barrier"][0] == -500 and result.shares["C"][0] > 0.95
+    logs = np.log(SCENARIOS["C"] / (0.88 * TODAY["C"]))
+    assert result.distance[0] == pytest.approx(logs.mean() / logs.std(), rel=0.01)
+
+
+def test_it_is_saved_without_its_book_and_refuses_another(stress, tmp_path):
+    kfin.save(stress, path := tmp_path / "stress.kfin")
+    again = kfin.load(path, pricer=stress.pricer).solve(losses=[LOSS])
+    assert again.scenarios.equals(stress.solve(losses=[LOSS]).scenarios)
+    other = BookSurrogate(dict(list(TRADES.items())[:1])).fit(SCENARIOS)
+    with pytest.raises(ValueError, match="other prices"):
+        kfin.load(path, pricer=other)
+
+
+def test_the_figures_plot_the_result(stress):
+    result = stress.solve(losses=[LOSS])
+    moves, factors, desks, _ = ([bar.get_width() for bar in a.patches] for a in result.plot().flat)
+    story = result.story()
+    assert np.allclose(factors, story["PnL"]) and np.allclose(desks, result.story("desk")["PnL"])
+    assert np.allclose(moves, story["move (%)"].fillna(story["move"]))
+    assert np.allclose(stress.plot(result).lines[-1].get_xydata(), story["level"][:2])
+    plt.close("all")
+
+
+@pytest.mark.parametrize("target", [90, -1])
+@pytest.mark.parametrize("width", [1, 2])
+def test_the_figures_take_arrays_and_targets_out_of_reach(width, target):
+    stress = ReverseStress(lambda x: x.mean(axis=1)).fit(PRICES.to_numpy()[:, :width])
+    result = stress.solve([target])
+    assert len(result.plot()[1].patches) == width * (target > 0)
+    assert len(stress.plot(result).lines) == 1 + (target > 0)
+    plt.close("all")
