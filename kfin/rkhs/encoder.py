@@ -1,41 +1,64 @@
 """The paper's encoder and decoder: kernel maps both ways between two samples."""
 
-from typing import Any, Self
+from collections.abc import Hashable
+from typing import Self
 
 import numpy as np
 import pandas as pd
 
-from kfin.checks import Array, Seed, as_matrix, check_choice, check_fitted, column_labels
-from kfin.rkhs.kernel_map import KernelMap, energy_matrix, standardise
+from kfin.checks import (
+    Array,
+    Seed,
+    Table,
+    as_matrix,
+    check_choice,
+    check_fitted,
+    check_result_size,
+    column_labels,
+    match_rows,
+)
+from kfin.results import Model
+from kfin.rkhs.kernel_map import KernelMap, check_point_count, energy_matrix
 from kfin.rkhs.kernels import KERNELS
 from kfin.rkhs.permutations import (
     COSTS,
-    check_point_count,
+    Permutation,
     energy_permutation,
     leading_transport,
     transport_permutation,
 )
+from kfin.rkhs.scaling import Scaling
 from kfin.storage import storable
 
 
 @storable()
-class _Side:
-    """The units, labels and shape of one of the two spaces."""
+class Space:
+    """The units, labels and shape of one of an encoder's two sides."""
 
-    def __init__(self, values: Any, name: str) -> None:
+    name: str
+    columns: list[Hashable] | None
+    is_vector: bool
+    scaling: Scaling
+
+    def __init__(self, values: Table, name: str) -> None:
         self.name, self.columns = name, column_labels(values)
         self.is_vector = np.ndim(values) == 1
-        _, self.mean, self.scale = standardise(as_matrix(self._table(values), name, min_rows=2))
+        self.scaling = Scaling.of(as_matrix(self._table(values), name, min_rows=2))
 
-    def _table(self, values: Any) -> Any:
-        return np.asarray(values)[:, None] if self.is_vector and np.ndim(values) == 1 else values
+    def _table(self, values: Table) -> Table:
+        is_vector = self.is_vector and np.ndim(values) == 1
+        return np.asanyarray(values)[:, None] if is_vector else values
 
-    def read(self, values: Any) -> Array:
-        rows = as_matrix(self._table(values), self.name, columns=self.columns, width=len(self.mean))
-        return (rows - self.mean) / np.where(self.scale > 0, self.scale, np.inf)
+    def read(self, values: Table) -> Array:
+        width = len(self.scaling.mean)
+        rows = as_matrix(self._table(values), self.name, columns=self.columns, width=width)
+        return self.scaling.standardise(rows)
 
-    def write(self, standard: Array, source: Any) -> Any:
-        rows = standard * self.scale + self.mean
+    def write(self, kernel_map: KernelMap, other: Self, source: Table) -> Table:
+        """What the map makes of `source`, which lies in the `other` space."""
+        points = other.read(source)
+        check_result_size(len(points), len(self.scaling.mean))
+        rows = self.scaling.restore(kernel_map(points))
         index = source.index if isinstance(source, pd.DataFrame | pd.Series) else None
         if self.is_vector:
             return rows[:, 0] if index is None else pd.Series(rows[:, 0], index)
@@ -45,7 +68,7 @@ class _Side:
 
 
 @storable()
-class KernelEncoder:
+class KernelEncoder(Model):
     """Decode ``p -> k(p, P) k(P, P)^-1 X[sigma]`` (3.2), and encode the other way.
 
     Columns are standardised first. A permutation parts each row of X from its own P, so a decoded
@@ -77,6 +100,17 @@ class KernelEncoder:
     True
     """
 
+    permutation: str
+    cost: str
+    kernel: str
+    rng: Seed
+    points_: Space
+    codes_: Space
+    permutation_: Permutation
+    energy_: float
+    encoder_: KernelMap
+    decoder_: KernelMap
+
     def __init__(
         self,
         permutation: str = "energy",
@@ -91,39 +125,50 @@ class KernelEncoder:
         self.kernel = check_choice(kernel, "kernel", KERNELS)
         self.rng = rng
 
-    def fit(self, X: Any, P: Any) -> Self:
+    def fit(self, X: Table, P: Table) -> Self:
         """Learn both maps from points X, (N, D), and their codes P, (N,) or (N, K)."""
-        self.points_, self.codes_ = _Side(X, "X"), _Side(P, "P")
-        points, codes = self.points_.read(X), self.codes_.read(P)
+        P = match_rows(P, X, "P")
+        spaces = Space(X, "X"), Space(P, "P")
+        points, codes = spaces[0].read(X), spaces[1].read(P)
         if len(points) != len(codes):
             raise ValueError(f"X has {len(points)} rows and P {len(codes)}; pass one code per row.")
         check_point_count(len(points))
-        energy = energy_matrix(codes, self.kernel)
+        is_square = points.shape == codes.shape
+        if self.permutation == "transport" and not is_square and self.cost != "squared":
+            raise ValueError(f"cost is {self.cost!r}; unequal dimensions need 'squared'.")
+        rng, energy = np.random.default_rng(self.rng), energy_matrix(codes, self.kernel)
 
-        def energy_of(order: Any) -> float:
+        def energy_of(order: Permutation) -> float:
             return float(np.vdot(points[order], energy @ points[order]))
 
         order = np.arange(len(points))
         if self.permutation == "energy":
             start = min(order, leading_transport(codes, points), key=energy_of)
-            order = energy_permutation(energy, points, start, self.rng)
-        elif self.permutation == "transport" and points.shape == codes.shape:
+            order = energy_permutation(energy, points, start, rng)
+        elif self.permutation == "transport" and is_square:
             order = transport_permutation(codes, points, self.cost, self.kernel)
         elif self.permutation == "transport":
-            if self.cost != "squared":
-                raise ValueError(f"cost is {self.cost!r}; unequal dimensions need 'squared'.")
             order = leading_transport(codes, points)
+        paired = points[order]
+        maps = KernelMap(paired, codes, self.kernel), KernelMap(codes, paired, self.kernel)
+        (self.points_, self.codes_), (self.encoder_, self.decoder_) = spaces, maps
         self.permutation_, self.energy_ = order, energy_of(order)
-        self.encoder_ = KernelMap(points[order], codes, self.kernel)
-        self.decoder_ = KernelMap(codes, points[order], self.kernel)
         return self
 
-    def encode(self, X: Any) -> Any:
+    def encode(self, X: Table) -> Table:
         """The codes of new points."""
         check_fitted(self, "decoder_")
-        return self.codes_.write(self.encoder_(self.points_.read(X)), X)
+        return self.codes_.write(self.encoder_, self.points_, X)
 
-    def decode(self, P: Any) -> Any:
+    def decode(self, P: Table) -> Table:
         """The points that new codes stand for."""
         check_fitted(self, "decoder_")
-        return self.points_.write(self.decoder_(self.codes_.read(P)), P)
+        return self.points_.write(self.decoder_, self.codes_, P)
+
+    def summary(self) -> pd.DataFrame:
+        """The settings and, once fitted, the share of rows moved and the decoder's energy."""
+        table = super().summary()
+        if hasattr(self, "decoder_"):
+            table.loc["share moved"] = np.mean(self.permutation_ != np.sort(self.permutation_))
+            table.loc["energy"] = self.energy_
+        return table

@@ -1,5 +1,41 @@
-"""How the kernel models of format 1 files become today's."""
+"""Today's models from the attributes that format 1 saved."""
+
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import numpy as np
 
 from kfin.rkhs.conditioning import format1 as conditioning
+from kfin.rkhs.encoder import Space
+from kfin.rkhs.generation.generator import KernelGenerator
+from kfin.rkhs.regression.expansion import Expansion, Trend
+from kfin.rkhs.scaling import Scaling
+from kfin.storage import restore
 
-UPGRADES = {**conditioning.UPGRADES}
+Old: TypeAlias = dict[str, Any]
+
+
+def _inputs(old: Old) -> tuple[Scaling, Trend]:
+    inverse = old["inverse_scale"]
+    scaling = restore(Scaling, mean=old["mean"], scale=1 / np.where(inverse, inverse, np.inf))
+    return scaling, restore(Trend, **old)
+
+
+def _expansion(old: Old) -> Expansion:
+    scaling, trend = old["inputs"]
+    return restore(Expansion, **old, scaling=scaling, trend=trend, shortcuts={})
+
+
+def _generator(old: Old) -> KernelGenerator:
+    if "mean_" in old:
+        old["scaling_"] = restore(Scaling, mean=old["mean_"], scale=old["scale_"])
+    return restore(KernelGenerator, **old)
+
+
+UPGRADES: dict[str, Callable[[Old], object]] = {
+    **conditioning.UPGRADES,
+    "Inputs": _inputs,
+    "Expansion": _expansion,
+    "KernelGenerator": _generator,
+    "_Side": lambda old: restore(Space, **old, scaling=restore(Scaling, **old)),
+}

@@ -8,6 +8,9 @@
 ========================  ==================================================
 """
 
+from collections.abc import Sequence
+from typing import NamedTuple
+
 import numpy as np
 
 from kfin.checks import Array, check_choice
@@ -15,16 +18,23 @@ from kfin.compiled import over_row_blocks
 from kfin.rkhs import loops
 from kfin.rkhs.loops import KERNELS
 
-WIDE = 48  # with more columns than this, matrix products beat the fused loops
-_BLOCK_VALUES = 2**20
+WIDE = 64  # with more columns than this, matrix products beat the fused loops
+MANY_OUTPUTS = 16  # and with more outputs than this
+BLOCK_VALUES = 2**16  # numbers worked on at once: they stay in the processor's cache
+THREAD_ROWS = 4096  # rows that a thread takes at a time
+_CANCELLATION = 1e-13  # of the squared norms: points that seem this close coincide
+_LINE = 8  # numbers in a cache line
 
 
-def _number(kernel: str) -> int:
+def kernel_number(kernel: str) -> int:
+    """The kernel as the compiled loops name it."""
     return KERNELS.index(check_choice(kernel, "kernel", KERNELS))
 
 
-def _rows(values: Array) -> Array:
-    return np.require(values, np.float64, ["C", "W"])
+def plain(values: Array) -> Array:
+    """The one layout that the loops are compiled for."""
+    values = np.ascontiguousarray(values, np.float64)
+    return values if values.flags.writeable else values.copy()
 
 
 def squared_distances(X: Array, Y: Array) -> Array:
@@ -33,20 +43,20 @@ def squared_distances(X: Array, Y: Array) -> Array:
         raise ValueError(f"X has {X.shape[1]} columns and Y has {Y.shape[1]}; make them agree.")
     if X.shape[1] <= WIDE:
         squared = np.empty((len(X), len(Y)))
-        loops.squared_distances(_rows(X), _rows(Y.T), squared)
+        loops.squared_distances(plain(X.T), plain(Y.T), squared)
         return squared
     middle = Y.mean(axis=0)
     X, Y = X - middle, Y - middle
     norms = np.einsum("nd,nd->n", X, X)[:, None] + np.einsum("md,md->m", Y, Y)
     squared = norms - 2 * (X @ Y.T)
-    squared[squared < 1e-13 * norms] = 0  # cancellation: these points coincide
+    squared[squared < _CANCELLATION * norms] = 0
     return squared
 
 
 def profile(kernel: str, squared: Array, order: int = 0) -> Array:
     """The kernel, or its derivative of the given order, as a function of squared distance."""
-    values = np.empty(squared.shape)
-    loops.profile(_number(kernel), order, _rows(squared).ravel(), values.ravel())
+    values = np.array(squared, np.float64, order="C")
+    loops.profile(kernel_number(kernel), order, values.ravel())
     return values
 
 
@@ -56,7 +66,9 @@ def gram(kernel: str, X: Array, Y: Array) -> Array:
     >>> gram("exponential", np.array([[0.0]]), np.array([[0.0], [1.0]])).round(4)
     array([[1.    , 0.3679]])
     """
-    return profile(kernel, squared_distances(X, Y))
+    values = squared_distances(X, Y)
+    loops.profile(kernel_number(kernel), 0, values.ravel())
+    return values
 
 
 def gram_gradient(kernel: str, X: Array, Y: Array) -> Array:
@@ -67,24 +79,61 @@ def gram_gradient(kernel: str, X: Array, Y: Array) -> Array:
 
 def expand(kernel: str, Z: Array, centres: Array, coefficients: Array) -> Array:
     """k(Z, centres) @ coefficients, (N, P), without ever holding the Gram matrix."""
-    (count, width), outputs = centres.shape, coefficients.shape[1]
-    if Z.shape[1] != width or len(coefficients) != count:
+    if Z.shape[1] != centres.shape[1] or len(coefficients) != len(centres):
         raise ValueError(
             f"Z {Z.shape}, centres {centres.shape} and coefficients {coefficients.shape} "
             "do not fit; pass (N, D), (M, D) and (M, P)."
         )
-    out = np.zeros((len(Z), outputs))
-    block = max(_BLOCK_VALUES // count, 16)
-    if width + outputs > WIDE:
-        for start in range(0, len(Z), block):
-            rows = slice(start, start + block)
-            out[rows] = gram(kernel, Z[rows], centres) @ coefficients
-        return out
-    number = _number(kernel)
-    layout = _rows(centres.T), _rows(coefficients.T)
+    out, step = np.empty((len(Z), coefficients.shape[1])), max(BLOCK_VALUES // len(centres), 64)
 
     def work(rows: slice) -> None:
-        loops.derivatives(number, 0, _rows(Z[rows]), *layout, out[rows].reshape(-1, outputs, 1))
+        out[rows] = gram(kernel, Z[rows], centres) @ coefficients
 
-    over_row_blocks(work, len(Z), count, block)
+    over_row_blocks(work, len(Z), len(centres), step)
     return out
+
+
+class Term(NamedTuple):
+    """Kernels at (R + 1, M) places of a `Block`'s sphere, with their (P, M) weights."""
+
+    transform: Array
+    curvature: float
+    places: Array
+    weights: Array
+
+
+class KernelSum:
+    """z ↦ trend @ (x, 1) + the terms at x = (z - mean) · inverse_scale, in one compiled loop.
+
+    A call costs as much per array passed as a small prediction does, so they are packed.
+    `linear` has D + 1 columns: the mean, the inverse scale, the trend's P rows, then each term's
+    transform, with its curvature in the last column. `table` has each term's places and then its
+    weights, and `blocks` its numbers of axes and of centres.
+    """
+
+    def __init__(
+        self, kernel: str, mean: Array, inverse_scale: Array, trend: Array, terms: Sequence[Term]
+    ) -> None:
+        blocks = np.array([(len(term.transform), term.places.shape[1]) for term in terms], np.intp)
+        linear = [np.append(mean, 0), np.append(inverse_scale, 0), trend]
+        self.outputs, self.cost = len(trend), int(blocks[:, 1].sum())
+        axes, most = map(int, blocks.max(axis=0))
+        table = np.zeros((blocks[:, 0].sum() + len(terms) * (1 + self.outputs), most))
+        row = 0
+        for transform, curvature, places, weights in terms:
+            linear.append(np.column_stack([transform, np.full(len(transform), curvature)]))
+            rows = np.vstack([places, weights])
+            table[row : (row := row + len(rows)), : rows.shape[1]] = rows
+        self._packed = kernel_number(kernel), blocks, plain(np.vstack(linear)), table
+        self._work = 4 + self.outputs + len(mean) + axes, most
+
+    def __call__(self, Z: Array) -> tuple[Array, bool]:
+        """The (P, N) values at the first columns of a `plain` Z, and whether those were finite."""
+        out, (rows, width) = np.empty((self.outputs, len(Z))), self._work
+        if len(Z) < loops.FEW_POINTS:
+            work = np.empty((rows, max(width, len(Z))))
+        else:  # rows that start on cache lines are read half again as fast
+            spare = np.empty(rows * loops.TILE + _LINE)
+            start = -spare.ctypes.data // spare.itemsize % _LINE
+            work = spare[start : start + rows * loops.TILE].reshape(rows, -1)
+        return out, loops.evaluate(Z, *self._packed, work, out)

@@ -1,27 +1,48 @@
 """The compiled loops: each kernel's profile, and sums of kernels that never store a Gram matrix.
 
-A kernel is a profile f of the squared distance s. All loops live in one file because numba's
-cache notices edits only to the file that holds the cached function.
+A kernel is a profile f of the squared distance s. Points lie in columns, so that the inner loops
+run along rows and vectorise. Nothing here allocates, which halves the time that compiling takes.
+All loops live in one file because numba's cache notices edits only to a function's own file.
 """
 
 import math
-from typing import Any
+from typing import Any, TypeAlias
 
 import numba
 import numpy as np
 from numba.extending import intrinsic
+from numpy.typing import NDArray
 
 from kfin.checks import Array
 from kfin.compiled import compiled
 
+Indices: TypeAlias = NDArray[np.intp]
+
 KERNELS = ("gaussian", "matern", "inverse_multiquadric", "exponential")
 GAUSSIAN, MATERN, INVERSE_MULTIQUADRIC, EXPONENTIAL = range(4)
+TILE = 256  # points evaluated together: their coordinates stay in the fastest cache
+FEW_POINTS = 24  # fewer than this do not fill the vector lanes, so the centres do
 
-_ordered = compiled(fastmath={"contract"})
-_reordered = compiled(fastmath={"contract", "reassoc", "nsz"})  # sums vectorise
-_inlined = numba.njit(inline="always", error_model="numpy")
+_ordered = compiled(fastmath={"contract"}, _nrt=False)
+_inner = compiled(fastmath={"contract"}, _nrt=False, no_cpython_wrapper=True)
+_reordered = compiled(fastmath={"contract", "reassoc", "nsz"}, _nrt=False, no_cpython_wrapper=True)
+_inlined = compiled(forceinline=True, fastmath={"contract"}, no_cpython_wrapper=True)
 
-_EXP_SERIES = tuple(1 / math.factorial(power) for power in range(13, -1, -1))
+# The Chebyshev interpolant of exp on ±ln(2)/2, in rising powers. Its error is below rounding.
+_EXP = (
+    1.0,
+    1.0,
+    0.5000000000000019,
+    0.1666666666666668,
+    0.04166666666648795,
+    0.008333333333319589,
+    0.0013888888952352863,
+    0.00019841269890076403,
+    2.4801485441561313e-05,
+    2.755724088722987e-06,
+    2.763265472252779e-07,
+    2.5110049204818658e-08,
+)
 _ROUNDER = 1.5 * 2.0**52  # adding it leaves the nearest integer in the lowest bits
 
 
@@ -42,214 +63,241 @@ def _decay(x: float) -> float:
     """exp(-x) for x >= 0. The C library's exp would keep the loops from vectorising."""
     x = min(x, 200.0)  # smaller values would breed subnormals, which are slow
     rounded = _ROUNDER - x * 1.4426950408889634
-    rest = -x - (rounded - _ROUNDER) * 0.6931471805599453
-    total = 0.0
-    for coefficient in _EXP_SERIES:
-        total = total * rest + coefficient
-    return total * _power_of_two(rounded)  # type: ignore[call-arg]
+    t = -x - (rounded - _ROUNDER) * 0.6931471805599453
+    square = t * t  # Estrin's scheme: three short chains, where Horner's has one long one
+    high = _EXP[8] + _EXP[9] * t + square * (_EXP[10] + _EXP[11] * t)
+    middle = _EXP[4] + _EXP[5] * t + square * (_EXP[6] + _EXP[7] * t)
+    low = _EXP[2] + _EXP[3] * t + square * (middle + square * square * high)
+    return (1.0 + (t + square * low)) * _power_of_two(rounded)  # type: ignore[call-arg]
 
 
 @_ordered
-def profile(kernel: int, order: int, squared: Array, out: Array) -> None:
-    """Write f(s), f'(s) or f''(s) to `out`, for `order` 0, 1 or 2."""
+def profile(kernel: int, order: int, values: Array) -> None:
+    """Replace squared distances s by f(s), f'(s) or f''(s), for `order` 0, 1 or 2."""
     if kernel == GAUSSIAN:  # exp(-s/2)
         factor = (1.0, -0.5, 0.25)[order]
-        for j in range(len(squared)):
-            out[j] = factor * _decay(0.5 * squared[j])
+        for j in range(len(values)):
+            values[j] = factor * _decay(0.5 * values[j])
     elif kernel == MATERN:  # smoothness 7/2, the roughest whose Hessian is itself smooth
         a, b, c, d = (
             (1.0, 1.0, 2 / 5, 1 / 15),
             (-7 / 10, -7 / 10, -7 / 30, 0.0),
             (49 / 60, 49 / 60, 0.0, 0.0),
         )[order]
-        for j in range(len(squared)):
-            r = math.sqrt(7.0 * squared[j])
-            out[j] = (a + r * (b + r * (c + r * d))) * _decay(r)
+        for j in range(len(values)):
+            r = math.sqrt(7.0 * values[j])
+            values[j] = (a + r * (b + r * (c + r * d))) * _decay(r)
     elif kernel == INVERSE_MULTIQUADRIC:  # (1 + s)^(-1/2)
         a, b, c = ((1.0, 0.0, 0.0), (0.0, -0.5, 0.0), (0.0, 0.0, 0.75))[order]
-        for j in range(len(squared)):
-            root = 1.0 / math.sqrt(1.0 + squared[j])
-            out[j] = root * (a + root * root * (b + root * root * c))
+        for j in range(len(values)):
+            root = 1.0 / math.sqrt(1.0 + values[j])
+            values[j] = root * (a + root * root * (b + root * root * c))
     elif order == 0:  # exp(-r)
-        for j in range(len(squared)):
-            out[j] = _decay(math.sqrt(squared[j]))
+        for j in range(len(values)):
+            values[j] = _decay(math.sqrt(values[j]))
     else:  # at its cusp the derivatives are taken as 0
         a, b, c = (0.0, 0.25, 0.25) if order == 2 else (-0.5, 0.0, 0.0)
-        for j in range(len(squared)):
-            r = math.sqrt(squared[j])
+        for j in range(len(values)):
+            r = math.sqrt(values[j])
             inverse = 1.0 / r if r > 1e-10 else 0.0
-            out[j] = inverse * (a + inverse * (b + inverse * c)) * _decay(r)
+            values[j] = inverse * (a + inverse * (b + inverse * c)) * _decay(r)
 
 
-@_ordered
-def _distances(point: Array, centres: Array, out: Array) -> None:
-    """Squared distances from one point to centres held in columns."""
-    out[:] = 0.0
-    for axis in range(len(point)):
-        coordinate, row = point[axis], centres[axis]
-        for j in range(len(out)):
-            out[j] += (coordinate - row[j]) ** 2
-
-
-@_ordered
-def squared_distances(points: Array, centres: Array, out: Array) -> None:
-    """Squared distances from points in rows to centres in columns."""
-    for i in range(len(points)):
-        _distances(points[i], centres, out[i])
-
-
-@_reordered
-def _dot(left: Array, right: Array) -> float:
-    total = 0.0
-    for j in range(len(left)):
-        total += left[j] * right[j]
-    return total
-
-
-@_ordered
-def _offset_products(coordinate: float, row: Array, factors: Array, out: Array) -> None:
+@_inner
+def _distances(these: Array, column: int, those: Array, out: Array) -> None:
+    """Squared distances from one column of `these` to the first columns of `those`."""
     for j in range(len(out)):
-        out[j] = (coordinate - row[j]) * factors[j]
+        out[j] = 0.0
+    for axis in range(0, len(these) - 2, 3):  # three at once spare most of the loads and stores
+        a, b, c = these[axis, column], these[axis + 1, column], these[axis + 2, column]
+        first, second, third = those[axis], those[axis + 1], those[axis + 2]
+        for j in range(len(out)):
+            x, y, z = a - first[j], b - second[j], c - third[j]
+            out[j] = z * z + (y * y + (x * x + out[j]))
+    for axis in range(len(these) - len(these) % 3, len(these)):
+        a, first = these[axis, column], those[axis]
+        for j in range(len(out)):
+            x = a - first[j]
+            out[j] = x * x + out[j]
 
 
 @_ordered
-def derivatives(
-    kernel: int, order: int, points: Array, centres: Array, coefficients: Array, out: Array
-) -> None:
-    """Σⱼ coefficients[p, j] f(|point - centreⱼ|²) and its derivatives up to `order`.
+def squared_distances(these: Array, those: Array, out: Array) -> None:
+    """The same from every column of `these`, each to a row of `out`."""
+    for i in range(len(out)):
+        _distances(these, i, those, out[i])
 
-    `points` is (N, R), `centres` (R, M) and `coefficients` (P, M). Along its last axis `out`
-    (N, P, ·) receives the value, then the gradient, then the flattened Hessian.
-    """
-    width, count = centres.shape
-    rows = np.empty((4, count))
-    squared, values, once, twice = rows[0], rows[1], rows[2], rows[3]
-    for i in range(len(points)):
-        point = points[i]
-        _distances(point, centres, squared)
-        profile(kernel, 0, squared, values)
-        for p in range(len(coefficients)):
-            out[i, p, 0] = _dot(values, coefficients[p])
-        if order == 0:
-            continue
-        profile(kernel, 1, squared, values)
-        for a in range(width):
-            _offset_products(point[a], centres[a], values, once)
-            for p in range(len(coefficients)):
-                out[i, p, 1 + a] = 2.0 * _dot(once, coefficients[p])
-        if order == 1:
-            continue
-        profile(kernel, 2, squared, squared)
-        for a in range(width):
-            _offset_products(point[a], centres[a], squared, once)
-            for b in range(a + 1):
-                _offset_products(point[b], centres[b], once, twice)
-                for p in range(len(coefficients)):
-                    total = 4.0 * _dot(twice, coefficients[p])
-                    if a == b:
-                        total += 2.0 * _dot(values, coefficients[p])
-                    out[i, p, 1 + width + a * width + b] = total
-                    out[i, p, 1 + width + b * width + a] = total
+
+@_inner
+def _add(factor: float, row: Array, out: Array) -> None:
+    for j in range(len(out)):
+        out[j] += factor * row[j]
+
+
+@_inner
+def _apply(matrix: Array, points: Array, out: Array, count: int) -> None:
+    """matrix @ points, for the first `count` of them."""
+    for a in range(len(matrix)):
+        row = out[a][:count]
+        for j in range(count):
+            row[j] = 0.0
+        for d in range(len(points)):
+            if matrix[a, d]:
+                _add(matrix[a, d], points[d], row)
 
 
 @_ordered
-def _lift(point: Array, transform: Array, curvature: float, out: Array) -> float:
-    """Write the point's place on the sphere to `out` and return its height (see `Metric`)."""
-    norm = 0.0
-    for a in range(len(transform)):
-        out[a] = _dot(point, transform[a])
-        norm += out[a] ** 2
-    height = math.sqrt(1.0 + curvature**2 * norm)
-    for a in range(len(transform)):
-        out[a] /= height
-    out[len(transform)] = -curvature * norm / (height * (1.0 + height))
-    return height
-
-
-@_ordered
-def lift(points: Array, transform: Array, curvature: float) -> tuple[Array, Array]:
-    """Places (N, R + 1) and heights (N,) of (N, D) points under an (R, D) transform."""
-    places, heights = np.empty((len(points), len(transform) + 1)), np.empty(len(points))
-    for i in range(len(points)):
-        heights[i] = _lift(points[i], transform, curvature, places[i])
-    return places, heights
+def lift(places: Array, curvature: float, heights: Array) -> None:
+    """Replace u, in all rows of `places` but the last, by its place on a sphere (see `Metric`)."""
+    last = places[len(places) - 1]
+    for j in range(len(heights)):
+        last[j] = 0.0
+    for a in range(len(places) - 1):
+        for j in range(len(heights)):
+            last[j] += places[a, j] * places[a, j]
+    for j in range(len(heights)):
+        heights[j] = math.sqrt(1.0 + curvature * curvature * last[j])
+        last[j] *= -curvature / (heights[j] * (1.0 + heights[j]))
+    for a in range(len(places) - 1):
+        for j in range(len(heights)):
+            places[a, j] /= heights[j]
 
 
 @_ordered
 def evaluate(
     points: Array,
     kernel: int,
-    edges: Any,
+    blocks: Indices,
     linear: Array,
     table: Array,
+    work: Array,
     out: Array,
 ) -> bool:
-    """A whole fitted expansion, linear trend included. False if a point is not finite.
+    """A `KernelSum`, whose docstring has the layout, at rows of points. False if one is not finite.
 
-    A call costs as much per array passed as a small prediction does, so they come packed.
-    `linear` has D + 1 columns: the mean, the inverse scale, the trend (P rows, the constant last),
-    then each block's transform between `edges`, with its curvature in the last column.
-    `table` holds for each block its centres (R + 1, M) and then its coefficients (P, M).
+    Each point's terms are added in one order, so its value does not depend on its neighbours.
     """
-    outputs, count, width = out.shape[1], table.shape[1], points.shape[1]
-    scratch = np.empty(2 * count + width + len(linear))
-    squared, values = scratch[:count], scratch[count : 2 * count]
-    point, place = scratch[2 * count : 2 * count + width + 1], scratch[2 * count + width + 1 :]
-    point[width] = 1.0
-    for i in range(len(points)):
-        for d in range(width):
-            if not math.isfinite(points[i, d]):
-                return False
-            point[d] = (points[i, d] - linear[0, d]) * linear[1, d]
+    outputs, width, finite = len(out), linear.shape[1] - 1, True
+    values, heights, sums = work[0], work[1], work[2 : 2 + outputs]
+    x, rest = work[2 + outputs : 3 + outputs + width], work[3 + outputs + width :]
+    for start in range(0, len(points), TILE):
+        count = min(TILE, len(points) - start)
+        for i in range(count):
+            x[width, i] = 1.0
+            for d in range(width):
+                finite &= math.isfinite(points[start + i, d])
+                x[d, i] = (points[start + i, d] - linear[0, d]) * linear[1, d]
+        _apply(linear[2 : 2 + outputs], x, sums, count)
         for p in range(outputs):
-            out[i, p] = _dot(linear[2 + p], point)
-        row = 0
-        for block in range(len(edges) - 1):
-            transform = linear[edges[block] : edges[block + 1]]
-            height = _lift(point[:width], transform, transform[0, width], place)
-            size = len(transform) + 1
-            _distances(place[:size], table[row : row + size], squared)
-            profile(kernel, 0, squared, values)
+            for i in range(count):
+                out[p, start + i] = sums[p, i]
+        axis, row = 2 + outputs, 0
+        for block in range(len(blocks)):
+            axes, size = blocks[block, 0], blocks[block, 1]
+            places, curvature = rest[: axes + 1], linear[axis, width]
+            _apply(linear[axis : axis + axes], x[:width], places, count)
+            lift(places, curvature, heights[:count])
+            centres = table[row : row + axes + (curvature != 0)]
+            row += axes + 1
+            weights = table[row : row + outputs]
+            _sum_kernels(
+                kernel, places[: len(centres)], count, centres, size, weights, values, sums
+            )
             for p in range(outputs):
-                out[i, p] += height * _dot(values, table[row + size + p])
-            row += size + outputs
-    return True
+                for i in range(count):
+                    out[p, start + i] += heights[i] * sums[p, i]
+            axis, row = axis + axes, row + outputs
+    return finite
+
+
+@_inner
+def _sum_kernels(
+    kernel: int,
+    places: Array,
+    count: int,
+    centres: Array,
+    size: int,
+    weights: Array,
+    values: Array,
+    sums: Array,
+) -> None:
+    """sums[p, i] = Σⱼ weights[p, j] f(|placeᵢ - centreⱼ|²), for i < count and j < size."""
+    if len(values) >= size and count < FEW_POINTS:
+        for i in range(count):
+            _distances(places, i, centres, values[:size])
+            profile(kernel, np.intp(0), values[:size])
+            for p in range(len(sums)):
+                total = 0.0
+                for j in range(size):
+                    total += weights[p, j] * values[j]
+                sums[p, i] = total
+        return
+    for p in range(len(sums)):
+        for i in range(count):
+            sums[p, i] = 0.0
+    for j in range(size):
+        _distances(centres, j, places, values[:count])
+        profile(kernel, np.intp(0), values[:count])
+        for p in range(len(sums)):
+            _add(weights[p, j], values, sums[p][:count])
 
 
 @_ordered
-def add_gram_triangle(kernel: int, places: Array, heights: Array, out: Array) -> None:
-    """Add heightᵢ heightⱼ f(|placeᵢ - placeⱼ|²) to out[i, j] for j <= i. `places` is (R, N)."""
-    squared, values = np.empty(len(heights)), np.empty(len(heights))
+def add_gram_triangle(kernel: int, places: Array, heights: Array, work: Array, out: Array) -> None:
+    """Add heightᵢ heightⱼ f(|placeᵢ - placeⱼ|²) to out[i, j] for j <= i."""
     for i in range(len(heights)):
-        _distances(places[:, i].copy(), places, squared[: i + 1])
-        profile(kernel, 0, squared[: i + 1], values)
-        row, height = out[i], heights[i]
+        values, row, height = work[: i + 1], out[i], heights[i]
+        _distances(places, i, places, values)
+        profile(kernel, np.intp(0), values)
         for j in range(i + 1):
             row[j] += height * heights[j] * values[j]
 
 
+@_reordered
+def _pull_apart(coordinate: float, row: Array, forces: Array, pulls: Array) -> float:
+    total = 0.0
+    for j in range(len(forces)):
+        pull = (coordinate - row[j]) * forces[j]
+        total += pull
+        pulls[j] -= pull
+    return total
+
+
+@_reordered
+def _share_loads(
+    height: float, heights: Array, loads: Array, values: Array, forces: Array, by_height: Array
+) -> float:
+    total = 0.0
+    for j in range(len(values)):
+        load = 2.0 * loads[j]
+        total += load * values[j] * heights[j]
+        by_height[j] += load * values[j] * height
+        forces[j] *= 2.0 * load * height * heights[j]
+    return total
+
+
 @_ordered
-def gram_pullback(kernel: int, places: Array, heights: Array, loads: Array) -> tuple[Array, Array]:
-    """The gradient of Σᵢⱼ loadsᵢⱼ Kᵢⱼ in `places` and `heights`; `loads` is a lower triangle."""
-    rows = np.empty((4, len(heights)))
-    squared, values, slopes, once = rows[0], rows[1], rows[2], rows[3]
-    ones = np.ones(len(heights))
-    by_place, by_height = np.zeros_like(places), np.zeros_like(heights)
+def gram_pullback(
+    kernel: int,
+    places: Array,
+    heights: Array,
+    loads: Array,
+    work: Array,
+    out: Array,
+    by_height: Array,
+) -> None:
+    """Add the gradient of Σᵢⱼ loadsᵢⱼ Kᵢⱼ in the places to `out`, in the heights to `by_height`.
+
+    `loads` is a lower triangle, and `work` has two rows.
+    """
     for i in range(len(heights)):
-        row, height = loads[i], heights[i]
-        _distances(places[:, i].copy(), places, squared[:i])
-        profile(kernel, 0, squared[:i], values)
-        profile(kernel, 1, squared[:i], slopes)
+        values, forces = work[0][:i], work[1][:i]
+        _distances(places, i, places, values)
         for j in range(i):
-            values[j] *= 2.0 * row[j]
-            by_height[j] += height * values[j]
-        by_height[i] += _dot(values[:i], heights) + 2.0 * row[i] * height
-        for j in range(i):
-            slopes[j] *= row[j] * heights[j]
+            forces[j] = values[j]
+        profile(kernel, np.intp(0), values)
+        profile(kernel, np.intp(1), forces)
+        own = _share_loads(heights[i], heights, loads[i], values, forces, by_height)
+        by_height[i] += own + 2.0 * loads[i, i] * heights[i]
         for a in range(len(places)):
-            _offset_products(places[a, i], places[a], slopes, once[:i])
-            by_place[a, i] += 4.0 * height * _dot(once[:i], ones)
-            pulled = by_place[a]
-            for j in range(i):
-                pulled[j] -= 4.0 * height * once[j]
-    return by_place, by_height
+            out[a, i] += _pull_apart(places[a, i], places[a], forces, out[a])

@@ -1,35 +1,30 @@
 """The permutations that pair two samples: transport (3.3) and least gradient energy (3.4)."""
 
-from typing import Any
-
 import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 
-from kfin.checks import Array, ConvergenceError, Seed, as_matrix, check_choice, check_limit
+from kfin.checks import Array, Seed, Table, as_matrix, check_choice
 from kfin.compiled import compiled
-from kfin.rkhs.kernel_map import typical_distance
+from kfin.rkhs.kernel_map import check_point_count, typical_distance
 from kfin.rkhs.kernels import KERNELS, gram
 from kfin.rkhs.scaling import principal_axes
 
 Permutation = NDArray[np.intp]
 
-MAX_PERMUTED_POINTS = 10_000  # rows of a permutation, an encoder or a literal generator
 COSTS = ("squared", "discrepancy")
 
-_SCIPY_POINTS = 1_000  # up to here SciPy is done long before POT has been imported
-_SIMPLEX_PIVOTS = 100_000_000
+_AUCTION_POINTS = 200  # with fewer, SciPy is as quick from a cold start
+_AUCTION_STEPS = 0.5 / 5.0 ** np.arange(6)  # of the costs' spread: finer prices save no more time
+_BIDS_PER_POINT = 30  # in a round: ties can make bidding go on and on
 _SWEEPS = 500  # the last sweeps of a long descent gain next to nothing
-
-
-def check_point_count(count: int) -> None:
-    """Refuse more points than a permutation can be found for."""
-    check_limit(count, "The number of points to permute", MAX_PERMUTED_POINTS, "pass a subsample")
+_SHAKES, _SHAKEN_POINTS = 100, 8  # enough to find the best order of a small problem nearly always
+_SHAKING_WORK = 300_000  # N² D, summed over the shakes: larger problems gain little from them
 
 
 def transport_permutation(
-    source: Any, target: Any, cost: str = "squared", kernel: str = "exponential"
+    source: Table, target: Table, cost: str = "squared", kernel: str = "exponential"
 ) -> Permutation:
     """The permutation (3.3): it minimises the sum of ``d(source[n], target[sigma[n]])``.
 
@@ -74,20 +69,45 @@ def leading_transport(source: Array, target: Array) -> Permutation:
 
 
 def _assign(costs: Array) -> Permutation:
-    if len(costs) <= _SCIPY_POINTS:
-        return linear_sum_assignment(costs)[1]
-    import ot
+    """SciPy's exact assignment. Prices on the columns do not change it, and good ones speed it."""
+    if len(costs) > _AUCTION_POINTS:
+        prices = -costs.mean(axis=0)
+        spread = (costs[:: len(costs) // _AUCTION_POINTS] + prices).std(axis=1).mean()
+        for step in spread * _AUCTION_STEPS:
+            _auction(costs, prices, step, np.full(len(costs), -1), np.arange(len(costs)))
+        costs += prices
+    return linear_sum_assignment(costs)[1]
 
-    mass = np.ones(len(costs))
-    plan, log = ot.emd(mass, mass, costs / (costs.max() or 1), numItermax=_SIMPLEX_PIVOTS, log=True)
-    if log["warning"]:
-        unplaced = float(np.abs(plan.sum(axis=1) - 1).max())
-        raise ConvergenceError("The transport solver", unplaced, "Pass fewer points.")
-    return plan.argmax(axis=1)
+
+@compiled
+def _auction(
+    costs: Array, prices: Array, step: float, owners: Permutation, waiting: Permutation
+) -> None:
+    """Bertsekas's auction: a row takes its cheapest column, and bids its price up to the next."""
+    left = len(waiting)
+    for _ in range(_BIDS_PER_POINT * len(costs)):
+        if not left:
+            break
+        left -= 1
+        row, column = waiting[left], 0
+        cheapest = second = np.inf
+        for j in range(len(prices)):
+            cost = costs[row, j] + prices[j]
+            if cost < second:
+                if cost < cheapest:
+                    second = cheapest
+                    column, cheapest = j, cost
+                else:
+                    second = cost
+        prices[column] += second - cheapest + step
+        if owners[column] >= 0:
+            waiting[left] = owners[column]
+            left += 1
+        owners[column] = row
 
 
 def energy_permutation(
-    energy: Any, target: Any, start: Any = None, rng: Seed = None
+    energy: Table, target: Table, start: Table | None = None, rng: Seed = None
 ) -> Permutation:
     """The permutation (3.4): it lowers ``tr(Y' A Y)``, with ``Y = target[sigma]``.
 
@@ -131,8 +151,11 @@ def energy_permutation(
         return float(np.vdot(target[order], energy @ target[order]))
 
     lowest = descend(best)
-    for _ in range(min(100, 300_000 // (size * target.size))):
-        trial, shaken = best.copy(), generator.choice(size, min(size, 8), replace=False)
+    for _ in range(min(_SHAKES, _SHAKING_WORK // (size * target.size))):
+        trial, shaken = (
+            best.copy(),
+            generator.choice(size, min(size, _SHAKEN_POINTS), replace=False),
+        )
         trial[shaken] = trial[generator.permutation(shaken)]
         if (value := descend(trial)) < lowest - 1e-12 * abs(lowest):
             best, lowest = trial, value

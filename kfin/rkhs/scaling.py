@@ -35,6 +35,11 @@ class Scaling:
         mean[constant], scale[constant] = data[0, constant], 0.0
         return cls(mean, scale)
 
+    @property
+    def inverse_scale(self) -> Array:
+        """1 / scale, and 0 in constant columns."""
+        return 1 / np.where(self.scale, self.scale, np.inf)
+
     def standardise(self, rows: Array) -> Array:
         """(rows - mean) / scale, and 0 in constant columns."""
         return (rows - self.mean) / np.where(self.scale, self.scale, np.inf)

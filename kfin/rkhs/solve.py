@@ -17,7 +17,7 @@ def factorise(gram: Array, ridge: float) -> tuple[Array, float]:
     """
     while True:
         padded = gram.copy()
-        padded.flat[:: len(gram) + 1] += ridge
+        padded.ravel()[:: len(gram) + 1] += ridge
         upper, failed = lapack.dpotrf(padded.T, overwrite_a=True)
         if not failed:
             return upper, ridge

@@ -45,3 +45,18 @@ def test_columns_are_matched_by_name_and_repeated_codes_fit():
 def test_rows_must_pair_up():
     with pytest.raises(ValueError, match="one code per row"):
         KernelEncoder().fit(X, P[:-1])
+
+
+def test_labelled_rows_pair_by_label_and_a_seed_gives_the_same_fit_again():
+    frame, codes = pd.DataFrame(X), pd.Series(P[:, 0])
+    encoder = KernelEncoder(rng=0)
+    expected = encoder.fit(frame, codes).decode([0.1, 0.5])
+    pd.testing.assert_frame_equal(
+        encoder.fit(frame, codes.sort_values()).decode([0.1, 0.5]), expected
+    )
+    with pytest.raises(ValueError, match="P has other row labels"):
+        encoder.fit(frame, codes.set_axis(codes.index + 1))
+    with pytest.raises(ValueError, match="one code per row"):
+        encoder.fit(2 * X, P[:-1])
+    pd.testing.assert_frame_equal(encoder.decode([0.1, 0.5]), expected)
+    assert encoder.summary().loc["energy"].item() == encoder.energy_

@@ -5,6 +5,8 @@ from scipy.spatial.distance import cdist
 from scipy.stats import kurtosis
 
 from kfin.rkhs.generation.generator import KernelGenerator
+from kfin.rkhs.generation.restoration import Marginals
+from kfin.rkhs.points import standard_normals
 
 
 def market(rows, columns, seed=0):
@@ -68,6 +70,48 @@ def test_the_constructor_seed_covers_unseeded_samples():
     assert not np.array_equal(first, one.sample(5))
 
 
+def test_a_second_fit_starts_from_the_seed_and_a_failed_one_changes_nothing():
+    generator = KernelGenerator("literal", rng=3)
+    first = generator.fit(market(50, 2)).sample(5)
+    generator.fit(market(50, 2))
+    with pytest.raises(ValueError, match="limit of 10,000"):
+        generator.fit(market(10_001, 1))
+    assert np.array_equal(generator.sample(5), first)
+
+
+@pytest.mark.parametrize("bits", [np.random.PCG64, np.random.MT19937, np.random.Philox])
+def test_compiled_normals_are_numpys(bits):
+    ours, theirs = np.random.Generator(bits(0)), np.random.Generator(bits(0))
+    expected = theirs.standard_normal((20_000, 3))
+    np.testing.assert_allclose(standard_normals(20_000, 3, ours), expected, rtol=1e-15)
+    assert ours.random() == theirs.random()
+
+
+def test_the_marginal_map_is_numpys_interpolation():
+    rng = np.random.default_rng(0)
+    law = Marginals(rng.standard_t(1.5, (2, 5_000)), rng.normal(size=(2, 300)).round())
+    values = np.hstack([law.source, 100 * rng.standard_cauchy((2, 999)) ** 3])
+    expected = list(map(np.interp, values, law.source, law.target))
+    np.testing.assert_allclose(law(values.copy()), expected, atol=1e-12)
+
+
+def test_the_map_has_centres_enough_to_keep_clusters_apart():
+    rng = np.random.default_rng(0)
+    centres = 3 * rng.normal(size=(5, 3))
+    data = centres[rng.integers(5, size=1000)] + 0.5 * rng.normal(size=(1000, 3))
+    draws = KernelGenerator(rng=0).fit(data).sample(5_000, rng=0)
+    assert np.mean(cdist(draws, centres).min(axis=1) < 1.5) > 0.7
+
+
+def test_threads_change_no_draw_and_latent_points_are_left_alone(monkeypatch):
+    generator = KernelGenerator(rng=0).fit(market(100, 3))
+    latent = np.random.default_rng(1).standard_normal((40_000, 3))
+    alone = generator.transform(latent)
+    monkeypatch.setattr("numba.config.NUMBA_NUM_THREADS", 3)
+    assert np.array_equal(generator.sample(40_000, rng=1), alone)
+    assert np.array_equal(generator.transform(latent), alone)
+
+
 def test_twins_sums_and_constants_stay_what_they_are():
     a, b, c = market(300, 3).T
     data = np.c_[a, a, b, a + b, np.full(300, 0.1), a + 1e-5 * c]
@@ -105,6 +149,8 @@ def test_labels_come_out():
     data = pd.DataFrame(market(50, 2), columns=["b", "a"])
     generator = KernelGenerator(cost="discrepancy", rng=0).fit(data)
     assert list(generator.sample(3, rng=0).columns) == ["b", "a"]
+    assert generator.summary()["std"].to_dict() == pytest.approx(data.std(ddof=0).to_dict())
+    assert generator.transform(data.set_axis(data.index + 7)).index[0] == 7
 
 
 @pytest.mark.parametrize(

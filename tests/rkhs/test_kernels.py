@@ -4,10 +4,12 @@ from numpy.testing import assert_allclose
 from scipy.spatial.distance import cdist
 from sklearn.gaussian_process.kernels import RBF, Matern, RationalQuadratic
 
+from kfin.rkhs.kernel_map import KernelMap
 from kfin.rkhs.kernels import KERNELS, expand, gram, gram_gradient, profile
-from kfin.rkhs.regression.likelihood import slopes
-from kfin.rkhs.regression.metric import Block, Metric
+from kfin.rkhs.regression.likelihood import Slope
+from kfin.rkhs.regression.metric import Block, Lifted, Metric
 from kfin.rkhs.regression.solvers import Samples, System
+from kfin.rkhs.solve import pick_centres, solve
 
 ORACLES = {
     "gaussian": RBF(),
@@ -17,7 +19,7 @@ ORACLES = {
 }
 
 
-@pytest.mark.parametrize("width", [3, 60])
+@pytest.mark.parametrize("width", [3, 5, 70])
 @pytest.mark.parametrize("kernel", KERNELS)
 def test_gram_and_expansion_match_scikit_learn(kernel, width):
     rng = np.random.default_rng(0)
@@ -48,33 +50,63 @@ def test_derivatives_match_differences(kernel):
     assert_allclose(gram_gradient(kernel, X, Y)[..., 1], rise / 2e-6, atol=1e-8)
 
 
-def curved_system(position):
+def test_the_exponential_is_exact_to_rounding():
+    squared = np.linspace(0, 20, 10_001)
+    assert_allclose(profile("gaussian", squared), np.exp(-squared / 2), rtol=2e-15)
+
+
+@pytest.mark.parametrize("count", [1, 23, 24, 257, 700])
+@pytest.mark.parametrize("centres", [5, 300])
+def test_the_fused_loop_matches_the_plain_formula_for_any_batch(count, centres):
+    rng = np.random.default_rng(count)
+    fitted = KernelMap(*rng.normal(size=(2, centres, 4)), "exponential")
+    Z = rng.normal(size=(count, 4))
+    expected = np.exp(-cdist(Z / fitted.length_scale, fitted.centres)) @ fitted.coefficients
+    assert_allclose(fitted(Z), expected, atol=1e-11)
+    assert np.array_equal(fitted(Z)[-1:], fitted(Z[-1:]))
+
+
+def test_the_solve_survives_repeated_points_and_the_picked_centres_span_them():
+    X = np.random.default_rng(0).normal(size=(6, 2))[[0, 1, 2, 3, 4, 5, 0, 1]]
+    matrix = gram("matern", X, X)
+    assert_allclose(matrix @ solve(matrix, X, ridge=0.0), X, atol=1e-8)
+    rows, upper = pick_centres(matrix, 1e-12)
+    assert len(np.unique(X[rows], axis=0)) == len(rows) == 6
+    assert_allclose(upper.T @ upper, matrix[np.ix_(rows, rows)], atol=1e-14)
+
+
+def curved_system():
     rng = np.random.default_rng(3)
     X = rng.normal(size=(25, 3))
     samples = Samples(X, np.sin(X[:, :2]), np.column_stack([np.ones(25), X]))
-    transforms = rng.normal(size=(3, 3)) + position[:9].reshape(3, 3)
-    weights, ridge = np.exp(position[9:11]), 1e-2 * np.exp(position[11])
-    blocks = [
-        Block.around(X, a, 0.5, w) for a, w in zip(np.split(transforms, [1]), weights, strict=True)
-    ]
-    return System(Metric("matern", blocks), ridge, samples), samples
+    blocks = [Block.around(X, a, 0.5, 0.5) for a in np.split(rng.normal(size=(3, 3)), [1])]
+    return System(Metric("matern", blocks), 1e-2, samples), samples
 
 
 def test_leave_one_out_residuals_match_refitting():
-    system, samples = curved_system(np.zeros(12))
+    system, samples = curved_system()
     for row in (0, 7, 24):
         rest = samples.take(np.delete(np.arange(25), row))
         refit, point = System(system.metric, system.ridge, rest), samples.take([row])
-        guess = system.metric.gram(point.X, rest.X) @ refit.coefficients + point.trend @ refit.trend
+        guess = Lifted(system.metric, point.X).gram(refit.lifted) @ refit.solution.coefficients
+        guess += point.trend @ refit.solution.trend
         assert_allclose(system.solution.residuals[[row]], point.Y - guess, atol=1e-11)
         assert_allclose(system.solution.variances[[row]], refit.variance(point.X, point.trend))
 
 
-def test_likelihood_gradient_matches_differences():
-    system, samples = curved_system(np.zeros(12))
+def test_a_redundant_trend_changes_nothing():
+    system, samples = curved_system()
+    doubled = Samples(samples.X, samples.Y, np.hstack([samples.trend, samples.trend]))
+    residuals = System(system.metric, system.ridge, doubled).solution.residuals
+    assert_allclose(residuals, system.solution.residuals, atol=1e-10)
+
+
+@pytest.mark.parametrize("turning", [0, 1, 2])
+def test_likelihood_gradient_matches_differences(turning):
+    slope = Slope(curved_system()[0], shape=True, turning=turning, free_ridge=True)
+    position = np.random.default_rng(4).normal(0, 0.2, len(slope.paces))
     rises = [
-        curved_system(step)[0].deviance() - curved_system(-step)[0].deviance()
-        for step in 1e-6 * np.eye(12)
+        slope.at(position + step)[0].deviance - slope.at(position - step)[0].deviance
+        for step in 1e-6 * np.eye(len(position))
     ]
-    gradient = np.concatenate([np.ravel(part) for part in slopes(system, samples.X)])
-    assert_allclose(gradient, np.array(rises) / 2e-6, atol=1e-7)
+    assert_allclose(slope.at(position)[1](), np.array(rises) / 2e-6, atol=1e-7)

@@ -2,10 +2,9 @@ from itertools import permutations
 
 import numpy as np
 import pytest
+from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist, pdist
 
-from kfin.checks import ConvergenceError
-from kfin.rkhs import permutations as module
 from kfin.rkhs.kernel_map import KernelMap, energy_matrix
 from kfin.rkhs.permutations import energy_permutation, transport_permutation
 
@@ -26,15 +25,14 @@ def test_transport_matches_brute_force(cost, width):
     assert found == pytest.approx(costs[np.arange(7), ORDERS].sum(axis=1).min())
 
 
-@pytest.mark.filterwarnings("ignore:numItermax")
-def test_both_transport_solvers_agree_and_a_capped_one_raises(monkeypatch):
-    source, target = np.random.default_rng(0).normal(size=(2, 60, 3))
-    expected = transport_permutation(source, target)
-    monkeypatch.setattr(module, "_SCIPY_POINTS", 0)
-    assert np.array_equal(transport_permutation(source, target), expected)
-    monkeypatch.setattr(module, "_SIMPLEX_PIVOTS", 5)
-    with pytest.raises(ConvergenceError):
-        transport_permutation(source, target)
+@pytest.mark.parametrize("rounding", [8, 0, -3], ids=["distinct", "ties", "one point"])
+def test_the_auction_leaves_the_transport_exact(rounding):
+    source, target = np.random.default_rng(0).standard_t(3, size=(2, 300, 3))
+    costs = cdist(source, target.round(rounding), "sqeuclidean")
+    order = transport_permutation(source, target.round(rounding))
+    assert sorted(order) == list(range(300))
+    least = costs[linear_sum_assignment(costs)].sum()
+    assert costs[np.arange(300), order].sum() == pytest.approx(least, rel=1e-12)
 
 
 @pytest.mark.parametrize("kernel", ["exponential", "matern"])

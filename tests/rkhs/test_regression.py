@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -53,7 +55,7 @@ def test_projection_is_least_squares_on_its_centres():
     kernels = np.exp(-cdist(X, model.expansions_[0].centres, "sqeuclidean") / 2)
     design = np.column_stack([kernels, X, np.ones(500)])
     hat = design @ np.linalg.pinv(design)
-    assert model.describe().loc[0, ["kernel", "centres"]].tolist() == ["gaussian", 15]
+    assert model.summary().loc[0, ["kernel", "centres"]].tolist() == ["gaussian", 15]
     assert kernels.shape == (500, 15)
     assert_allclose(model.predict(X), hat @ smooth(X), atol=1e-9)
     left_out = (smooth(X) - hat @ smooth(X)) / (1 - hat.diagonal())
@@ -137,6 +139,52 @@ def test_labels_are_matched_by_name_and_come_out():
     assert model.hessian(Z).loc[("today", "q", "b"), "b"] == pytest.approx(2, abs=1e-2)
     with pytest.raises(ValueError, match=r"missing \['a'\], unknown \['c'\]"):
         model.predict(Z.rename(columns={"a": "c"}))
+
+
+@pytest.mark.parametrize("outputs", ["p", ["p", "q"]])
+def test_labelled_rows_pair_by_label(outputs):
+    X = pd.DataFrame(points(30, 2), pd.bdate_range("2020-01-01", periods=30))
+    y = pd.DataFrame({"p": 2 * X[0], "q": X[1] + 1}).sort_values("p")[outputs]
+    model = KernelRegressor().fit(X, y)
+    assert_allclose(model.predict(X), y.sort_index(), atol=1e-9)
+    with pytest.raises(ValueError, match="y has other row labels"):
+        model.fit(X, y.reset_index(drop=True))
+    with pytest.raises(ValueError, match="y holds nan"):
+        model.fit(points(3, 5), np.ma.masked_array([1.0, 2, 3], [0, 1, 0]))
+    assert_allclose(model.predict(X), y.sort_index(), atol=1e-9)
+
+
+@pytest.mark.parametrize(("width", "outputs"), [(3, 20), (70, 2)])
+def test_matrix_products_stand_in_for_the_loops_on_wide_tables(width, outputs):
+    X = points(100, width)
+    Y = np.sin(X @ points(width, outputs, 1) / width**0.5)
+    model = KernelRegressor("exponential", regularization=0.0).fit(X, Y)
+    assert_allclose(model.predict(X), Y, atol=1e-6)
+    assert len(model.summary()) == outputs
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_few_centres_stand_for_all_along_one_axis(seed):
+    X, Z = points(300, 4, seed), points(2_000, 4, 9)
+    model = KernelRegressor().fit(X, np.logaddexp(0, X.sum(axis=1)))
+    (expansion,) = model.expansions_
+    assert sum(term.places.shape[1] for term in expansion.terms) < 150
+    assert_allclose(model.predict(X), replace(expansion, shortcuts={}).values(X)[:, 0], atol=1e-6)
+    assert rmse(model.predict(Z), np.logaddexp(0, Z.sum(axis=1))) < 1e-3
+    assert np.array_equal(model.predict(Z[:1]), model.predict(Z)[:1])
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_wave_stays_bounded_beyond_the_data(seed):
+    X, Z = points(300, 2, seed), 1.2 * points(2_000, 2, 9)
+    wave = KernelRegressor().fit(X, np.sin(3 * X[:, 0]) * np.cos(2 * X[:, 1]))
+    assert np.abs(wave.predict(Z)).max() < 5
+
+
+def test_detail_that_a_few_rows_take_for_noise_is_found():
+    X = np.linspace(-2, 2, 400)[:, None]
+    model = KernelRegressor().fit(X[::2], (y := X[:, 0] ** 2 + 0.1 * np.sin(40 * X[:, 0]))[::2])
+    assert rmse(model.predict(X[1:-1:2]), y[1:-1:2]) < 1e-3
 
 
 def test_bad_input_is_named():

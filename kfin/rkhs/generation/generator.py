@@ -1,8 +1,9 @@
 """A continuous law from a sample: latent points, a permutation, and a kernel map between them."""
 
-from collections.abc import Callable
+from collections.abc import Hashable
 from contextlib import nullcontext
-from typing import Any, Self
+from copy import copy
+from typing import Annotated, Self
 
 import numpy as np
 import pandas as pd
@@ -10,6 +11,7 @@ import pandas as pd
 from kfin.checks import (
     Array,
     Seed,
+    Table,
     as_matrix,
     check_choice,
     check_count,
@@ -18,32 +20,38 @@ from kfin.checks import (
     check_result_size,
     column_labels,
 )
+from kfin.compiled import over_row_blocks
 from kfin.parallel import one_blas_thread
-from kfin.rkhs.generation.restoration import Component, Marginals, Moments, Radius
-from kfin.rkhs.kernel_map import KernelMap, energy_matrix, standardise
-from kfin.rkhs.kernels import KERNELS
+from kfin.results import Model
+from kfin.rkhs.generation.restoration import Component, Marginals, Moments, Radius, Step
+from kfin.rkhs.kernel_map import KernelMap, check_point_count, energy_matrix
+from kfin.rkhs.kernels import BLOCK_VALUES, KERNELS
 from kfin.rkhs.permutations import (
     COSTS,
-    check_point_count,
+    Permutation,
     energy_permutation,
     leading_transport,
     transport_permutation,
 )
-from kfin.rkhs.points import normal_points
-from kfin.rkhs.scaling import principal_axes
+from kfin.rkhs.points import normal_points, standard_normals
+from kfin.rkhs.scaling import Scaling, principal_axes
 from kfin.storage import storable
 
 MAX_GENERATOR_COLUMNS = 5_000  # columns of a KernelGenerator's data
 
 _MAPPED_ROWS = 1_000  # the restoring steps use every row
 _MAPPED_COMPONENTS = 8  # in more dimensions no latent point has a neighbour to interpolate with
-_CENTRES = 128
-_PILOT_DRAWS = 2**14
+_CENTRES = (16, 32, 64, 128)  # that the default's map may have: every draw pays for each
+_WORTH_CENTRES = 0.01  # of a component's variance: what more centres must explain
+_PILOT_DRAWS = 2**14  # evenly spread, they give the moments to 0.1% in the mapped components
+_VERY_WIDE = 500  # columns: short of them, twice the pilot draws are affordable for the others
+_NOISY_VARIANCE = 4  # times columns / rows: about the largest variance that noise alone shows
 _THREADED_COLUMNS = 200  # from here on, BLAS threads pay
+_FEWEST_ROWS = 256  # of a block of draws: fewer leave matrix products short of their full speed
 
 
 @storable()
-class KernelGenerator:
+class KernelGenerator(Model):
     """Draw ``k(z, X) k(X, X)^-1 Y[sigma]`` (3.2), for standard normal z and a latent sample X.
 
     Interpolation averages neighbours, so that formula shrinks the law, the more so the more
@@ -83,6 +91,21 @@ class KernelGenerator:
     True
     """
 
+    method: str
+    latent_dim: int | None
+    cost: str
+    kernel: str
+    rng: Seed
+    stream_: np.random.Generator
+    columns_: list[Hashable] | None
+    scaling_: Scaling
+    latent_: Annotated[Array, "M K"]
+    permutation_: Annotated[Permutation, "M"]
+    latent_dim_: int
+    map_: KernelMap
+    has_trend_: bool
+    steps_: list[Step]
+
     def __init__(
         self,
         method: str = "restored",
@@ -98,22 +121,23 @@ class KernelGenerator:
         self.kernel = check_choice(kernel, "kernel", KERNELS)
         self.rng = rng
 
-    def fit(self, Y: Any) -> Self:
+    def fit(self, Y: Table) -> Self:
         """Learn the law of the rows of `Y`, an (N, D) array or DataFrame."""
         data = as_matrix(Y, "Y", min_rows=2)
         width = data.shape[1]
         check_limit(width, "The number of columns of Y", MAX_GENERATOR_COLUMNS, "pass fewer")
         if (self.latent_dim or 0) > width:
             raise ValueError(f"latent_dim is {self.latent_dim}; pass at most Y's {width} columns.")
-        self.stream_ = rng = np.random.default_rng(self.rng)
-        self.columns_ = column_labels(Y)
-        standard, self.mean_, self.scale_ = standardise(data)
-        self.steps_: list[Any] = []
-        if self.method == "literal" or not self.scale_.any():
-            self._fit_literal(standard if self.scale_.any() else standard[:2], rng)
+        new = copy(self)  # so that a fit that fails leaves this model whole
+        new.stream_ = rng = np.random.default_rng(self.rng)
+        new.columns_, new.scaling_, new.steps_ = column_labels(Y), Scaling.of(data), []
+        standard = new.scaling_.standardise(data)
+        if self.method == "literal" or not standard.any():
+            new._fit_literal(standard if standard.any() else standard[:2], rng)
         else:
             with one_blas_thread if width < _THREADED_COLUMNS else nullcontext():
-                self._fit_restored(standard, rng)
+                new._fit_restored(standard, rng)
+        vars(self).update(vars(new))
         return self
 
     def _pair(self, points: Array, dimension: int, rng: np.random.Generator) -> Array:
@@ -148,63 +172,90 @@ class KernelGenerator:
         if self.has_trend_:
             mapped = min(rank, _MAPPED_COMPONENTS)
             paired = self._pair(white[rows, :mapped], mapped, rng)
-            self.map_ = KernelMap(self.latent_, paired - self.latent_, self.kernel, _CENTRES)
+            self.map_ = _smallest_map(self.latent_, paired - self.latent_, self.kernel)
         else:
             paired = self._pair(white[rows] * deviations, self.latent_dim_, rng)
             self.map_ = KernelMap(self.latent_, paired / deviations, self.kernel)
         self.permutation_ = rows[self.permutation_]
 
-        pilot = _PILOT_DRAWS * (1 if rank <= _MAPPED_COMPONENTS or width > 500 else 2)
+        pilot = _PILOT_DRAWS * (1 if rank <= _MAPPED_COMPONENTS or width > _VERY_WIDE else 2)
         draws = self._map(normal_points(pilot, self.latent_dim_, rng))
 
-        def restore(step: Any) -> None:
+        def restore(step: Step) -> None:
             nonlocal draws
             self.steps_.append(step)
             draws = step(draws)
 
         # With few rows per column, whitening puts every row at the same radius. Weak components
         # are then mostly noise, so they count for less.
-        noise = width / count
-        restore(Moments(draws, white))
-        restore(Radius(draws, white, variances / (variances + 4 * noise)))
-        restore(Moments(draws, white, then=(axes * deviations).T))
-        restore(Component(draws, standard, axes[:, 0]))
-        restore(Marginals(draws, standard))
-        restore(Component(draws, standard, (self.scale_ > 0) / np.sqrt(np.sum(self.scale_ > 0))))
-        self.steps_.append(Moments(draws, standard, ridge=noise if 2 * rank > count else 0.0))
+        noise, varies = width / count, self.scaling_.scale > 0
+        bent = len(self.map_.coefficients.T)  # the other components are still normal
+        restore(Moments(draws[:bent], white.T[:bent]))
+        restore(Radius(draws, white.T, variances / (variances + _NOISY_VARIANCE * noise)))
+        restore(Moments(draws, white.T, then=(axes * deviations).T))
+        restore(Component(draws, standard.T, axes[:, 0]))
+        restore(Marginals(draws, standard.T))
+        restore(Component(draws, standard.T, varies / np.sqrt(varies.sum())))
+        self.steps_.append(Moments(draws, standard.T, ridge=noise if 2 * rank > count else 0.0))
 
     def _map(self, latent: Array) -> Array:
+        """Draws in columns, from latent points in rows, which are overwritten."""
+        values = self.map_.in_columns(latent)
         if not self.has_trend_:
-            return self.map_(latent)
-        mapped, draws = self.latent_.shape[1], latent.copy()
-        draws[:, :mapped] += self.map_(latent[:, :mapped])
-        return draws
+            return values
+        for column, moves in zip(latent.T, values, strict=False):
+            column += moves
+        return latent.T
 
-    def _generate(self, count: int, latent_rows: Callable[[int, int], Array]) -> Any:
-        """Map `count` rows in blocks that fit in the cache; `latent_rows` gives each block."""
-        check_result_size(count, len(self.mean_))
-        result = np.empty((count, len(self.mean_)))
-        block = max(512, 2**16 // len(self.mean_))
-        for start in range(0, count, block):
-            stop = min(start + block, count)
-            draws = self._map(latent_rows(start, stop))
+    def _generate(self, latent: Array) -> Array | pd.DataFrame:
+        """Map latent points, which are overwritten, in blocks that fit in the cache."""
+        mean, scale = self.scaling_.mean[:, None], self.scaling_.scale[:, None]
+        width = len(mean)
+        result = latent if latent.shape[1] == width else np.empty((len(latent), width))
+
+        def work(rows: slice) -> None:
+            draws = self._map(latent[rows])
             for step in self.steps_:
                 draws = step(draws)
-            result[start:stop] = draws * self.scale_ + self.mean_
+            draws *= scale
+            np.add(draws, mean, out=result[rows].T)
+
+        block = max(BLOCK_VALUES // (2 * width + 4), _FEWEST_ROWS)
+        over_row_blocks(work, len(latent), len(self.map_.centres) + 10 * width, block)
         if self.columns_ is None:
             return result
         return pd.DataFrame(result, columns=self.columns_, copy=False)
 
-    def transform(self, latent: Any) -> Any:
+    def transform(self, latent: Table) -> Array | pd.DataFrame:
         """The (n, D) draws that (n, `latent_dim_`) standard normal points map to."""
         check_fitted(self, "map_")
         points = as_matrix(latent, "latent", width=self.latent_dim_)
-        return self._generate(len(points), lambda start, stop: points[start:stop])
+        check_result_size(len(points), len(self.scaling_.mean))
+        draws = self._generate(points.copy())
+        if isinstance(latent, pd.DataFrame):
+            return pd.DataFrame(draws).set_axis(latent.index)
+        return draws
 
-    def sample(self, n: int, rng: Seed = None) -> Any:
+    def sample(self, n: int, rng: Seed = None) -> Array | pd.DataFrame:
         """(n, D) independent draws: a DataFrame if the data was one."""
         check_fitted(self, "map_")
-        normal = np.random.default_rng(self.stream_ if rng is None else rng).standard_normal
-        return self._generate(
-            check_count(n, "n"), lambda start, stop: normal((stop - start, self.latent_dim_))
-        )
+        check_result_size(count := check_count(n, "n"), len(self.scaling_.mean))
+        stream = np.random.default_rng(self.stream_ if rng is None else rng)
+        return self._generate(standard_normals(count, self.latent_dim_, stream))
+
+    def summary(self) -> pd.DataFrame:
+        """A row per column of the data, with its mean and its standard deviation."""
+        if not hasattr(self, "map_"):
+            return super().summary()
+        return pd.DataFrame({"mean": self.scaling_.mean, "std": self.scaling_.scale}, self.columns_)
+
+
+def _smallest_map(latent: Array, moves: Array, kernel: str) -> KernelMap:
+    """The map with the fewest centres that nearly matches the best, by cross-validation (GCV)."""
+    if latent.shape[1] == 1:  # the restoring steps decide a single column's law
+        return KernelMap(latent, moves, kernel, _CENTRES[0])
+    counts = [count for count in _CENTRES if 2 * count <= len(latent)] or _CENTRES[:1]
+    maps = [KernelMap(latent, moves, kernel, count) for count in counts]
+    slack = np.maximum(1 - np.array(counts) / len(latent), 1 / 2)
+    errors = np.array([np.mean((fit(latent) - moves) ** 2) for fit in maps]) / slack**2
+    return maps[np.argmax(errors < errors.min() + _WORTH_CENTRES)]

@@ -1,13 +1,11 @@
 """How well a generator's draws keep the law of its data."""
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 from scipy.spatial import KDTree
 from scipy.stats import kurtosis
 
-from kfin.checks import Array, as_matrix, column_labels
+from kfin.checks import Array, Table, as_matrix, column_labels
 
 
 def _tail_mean(values: Array, share: float) -> float:
@@ -15,7 +13,7 @@ def _tail_mean(values: Array, share: float) -> float:
     return float(np.average(np.sort(values), weights=weights))
 
 
-def fidelity(draws: Any, data: Any) -> pd.Series:
+def fidelity(draws: Table, data: Table) -> pd.Series:
     """Compare (n, D) `draws` with (N, D) `data`, on the columns that vary in it.
 
     What is "kept" is a ratio to the data, 1 at best: of the median column, or for the shortfall,

@@ -1,113 +1,157 @@
 """A fitted function: kernels around centres, plus a polynomial trend."""
 
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Annotated, Self
 
 import numpy as np
+from scipy.linalg import cho_solve
 
 from kfin.checks import Array
-from kfin.rkhs import loops
-from kfin.rkhs.kernel_map import standardise
-from kfin.rkhs.regression.metric import Metric
+from kfin.rkhs.kernels import MANY_OUTPUTS, WIDE, KernelSum, Term, expand, gram
+from kfin.rkhs.regression.derivatives import derivative
+from kfin.rkhs.regression.metric import Lifted, Metric
 from kfin.rkhs.regression.solvers import Samples, Solution, System
+from kfin.rkhs.scaling import Scaling, principal_axes
+from kfin.rkhs.solve import pick_centres
 from kfin.storage import storable
 
-_BLOCK_VALUES = 2**20
+_TREND_SHARE = 0.7  # of the rows: the most terms that a trend may have
+_NULL_TERM = 1e-12  # of the largest variance: a sum of monomials that the data cannot see
+_FEW_AXES = 3  # along more, a block needs nearly all its centres
+_ROUNDING = 6e-16  # of a unit variance
+_WORTH_A_SHORTCUT = 0.7  # of the centres
+_SOLVED_ROWS = 1024  # at a time: fewer leave a triangular solve short of its full speed
 
 
 @storable()
 @dataclass(frozen=True, eq=False)
-class Inputs:
-    """Standardised inputs x, and the trend's functions of them: independent sums of monomials."""
+class Trend:
+    """Independent sums of the monomials of standardised inputs: `mixing` has one per column."""
 
-    mean: Array
-    inverse_scale: Array
     degree: int
-    mixing: Array
+    mixing: Annotated[Array, "monomials terms"]
 
     @classmethod
-    def of(cls, X: Array, degree: int | None) -> "Inputs":
-        """The degree falls until the trend leaves most of the data to the kernels."""
-        x, mean, scale = standardise(X)
-        inverse_scale, width = 1 / np.where(scale, scale, np.inf), int(np.count_nonzero(scale))
-        sizes = [1, 1 + width, (1 + width) * (2 + width) // 2]
+    def of(cls, x: Array, degree: int | None) -> Self:
+        """The degree falls until the trend leaves enough of the data to the kernels."""
         if degree is None:
-            return cls(mean, inverse_scale, 0, np.zeros((X.shape[1] + 1, 0)))
-        while degree > 0 and sizes[degree] > 0.7 * len(X):
+            return cls(0, np.zeros((x.shape[1] + 1, 0)))
+        width = np.count_nonzero(x.any(axis=0))
+        sizes = [1, 1 + width, (1 + width) * (2 + width) // 2]
+        while degree > 0 and sizes[degree] > _TREND_SHARE * len(x):
             degree -= 1
-        terms = _monomials(x, degree)
-        variances, directions = np.linalg.eigh(terms.T @ terms / len(X))
-        kept = variances > 1e-12 * variances[-1]
-        return cls(mean, inverse_scale, degree, directions[:, kept] / np.sqrt(variances[kept]))
+        variances, directions = principal_axes(_monomials(x, degree))
+        kept = variances > _NULL_TERM * variances[0]
+        return cls(degree, directions[:, kept] / np.sqrt(variances[kept]))
 
-    def standardise(self, X: Array) -> Array:
-        return (X - self.mean) * self.inverse_scale
-
-    def trend(self, x: Array) -> Array:
+    def __call__(self, x: Array) -> Array:
         return _monomials(x, self.degree) @ self.mixing
 
 
 def _monomials(x: Array, degree: int) -> Array:
     """The columns x (zero at degree 0), 1 and, at degree 2, the products xᵢxⱼ with i <= j."""
-    rows, columns = np.triu_indices(x.shape[1] if degree == 2 else 0)
-    return np.hstack([x * (degree > 0), np.ones((len(x), 1)), x[:, rows] * x[:, columns]])
+    columns = [x * (degree > 0), np.ones((len(x), 1))]
+    if degree == 2:
+        first, second = np.triu_indices(x.shape[1])
+        columns.append(x[:, first] * x[:, second])
+    return np.hstack(columns)
 
 
-@storable(omit=("_packed",))
+@storable()
+@dataclass(frozen=True, eq=False)
 class Expansion:
-    """z ↦ k(x, centres) @ coefficients + trend(x) for P outputs, where x is z standardised."""
+    """z ↦ k(x, centres) @ coefficients + trend(x) for P outputs, where x is z standardised.
 
-    def __init__(
-        self, inputs: Inputs, metric: Metric, ridge: float, solution: Solution, units: Array
-    ) -> None:
-        self.inputs, self.metric, self.ridge = inputs, metric, ridge
-        self.centres = solution.centres
-        self.coefficients = solution.coefficients * units
-        width = len(inputs.mean)
-        self.linear, products = np.vsplit(inputs.mixing @ solution.trend * units, [width + 1])
-        self.quadratic: Array | None = None
-        if len(products):
+    `residuals` are the leave-one-out errors at the `checked` points. A block that needs only a
+    few of the centres has their rows and their coefficients in `shortcuts`, under its number.
+    """
+
+    scaling: Scaling
+    trend: Trend
+    metric: Metric
+    ridge: float
+    centres: Annotated[Array, "M D"]
+    coefficients: Annotated[Array, "M P"]
+    shortcuts: dict[int, tuple[np.ndarray, Array]]
+    linear: Annotated[Array, "affine P"]
+    quadratic: Annotated[Array, "P D D"] | None
+    error_scale: Annotated[Array, "P"]
+    checked: Annotated[Array, "N D"]
+    residuals: Annotated[Array, "N P"]
+
+    @classmethod
+    def of(cls, scaling: Scaling, trend: Trend, solution: Solution, units: Array) -> Self:
+        """From a solution for outputs that were divided by their `units`."""
+        width, coefficients = len(scaling.mean), solution.coefficients * units
+        polynomial, quadratic = trend.mixing @ solution.trend * units, None
+        if trend.degree == 2:
             halves = np.zeros((len(units), width, width))
-            halves[(slice(None), *np.triu_indices(width))] = products.T
-            self.quadratic = halves + halves.swapaxes(1, 2)
+            halves[(slice(None), *np.triu_indices(width))] = polynomial[width + 1 :].T
+            quadratic = halves + halves.swapaxes(1, 2)
         scores = solution.residuals**2 / solution.variances[:, None]
-        self.error_scale = np.sqrt(scores.mean(axis=0)) * units
-        self.checked, self.residuals = solution.checked, solution.residuals * units
-        self._packed: tuple | None = None
+        return cls(
+            scaling,
+            trend,
+            solution.metric,
+            solution.ridge,
+            solution.centres,
+            coefficients,
+            _shortcuts(solution, coefficients),
+            polynomial[: width + 1],
+            quadratic,
+            np.sqrt(scores.mean(axis=0)) * units,
+            solution.checked,
+            solution.residuals * units,
+        )
 
-    def _pack(self) -> tuple:
-        """The arguments of `loops.evaluate`."""
-        inputs, blocks = self.inputs, self.metric.blocks
-        linear = [np.append(inputs.mean, 0), np.append(inputs.inverse_scale, 0), self.linear.T]
-        edges = np.cumsum([2 + self.linear.shape[1], *(len(b.transform) for b in blocks)])
-        table = []
-        for block in blocks:
-            linear.append(np.insert(block.transform, len(inputs.mean), block.curvature, axis=1))
-            places, heights = block.lift(self.centres)
-            table += [places.T, self.coefficients.T * heights * np.sqrt(block.weight)]
-        packed = [np.ascontiguousarray(np.vstack(rows)) for rows in (linear, table)]
-        self._packed = (self.metric.number, edges, *packed)
-        return self._packed
+    @cached_property
+    def terms(self) -> list[Term]:
+        """Each block's kernels."""
+        lifted, terms = Lifted(self.metric, self.centres), []
+        for number, block in enumerate(self.metric.blocks):
+            rows, coefficients = self.shortcuts.get(number, (slice(None), self.coefficients))
+            weights = coefficients.T * (lifted.heights[number, rows] * lifted.roots[number])
+            places = lifted.parts[number][:, rows]
+            terms.append(Term(block.transform, block.curvature, places, weights))
+        return terms
+
+    @cached_property
+    def _fused(self) -> KernelSum | None:
+        if len(self.scaling.mean) > WIDE or len(self.error_scale) > MANY_OUTPUTS:
+            return None
+        units = self.scaling.mean, self.scaling.inverse_scale
+        return KernelSum(self.metric.kernel, *units, self.linear.T, self.terms)
 
     def values(self, Z: Array) -> Array | None:
-        """(N, P) at writable, contiguous Z, or None if Z is not finite."""
-        kernel, edges, linear, table = self._packed or self._pack()
-        out = np.empty((len(Z), self.linear.shape[1]))
-        if not loops.evaluate(Z, kernel, edges, linear, table, out):
+        """(N, P) at a `plain` Z, or None if that is not finite."""
+        if self._fused is not None:
+            columns, finite = self._fused(Z)
+            if not finite:
+                return None
+            out = columns.T
+        elif not np.isfinite(Z).all():
             return None
+        else:
+            x = self.scaling.standardise(Z)
+            lifted, out = Lifted(self.metric, x), x @ self.linear[:-1] + self.linear[-1]
+            heights = lifted.heights / lifted.roots
+            for term, part, height in zip(self.terms, lifted.parts, heights, strict=True):
+                sums = expand(self.metric.kernel, part.T, term.places.T, term.weights.T)
+                out += height[:, None] * sums
         if self.quadratic is not None:
-            x = self.inputs.standardise(Z)
-            out += np.einsum("ni,pij,nj->np", x, self.quadratic, x, optimize=len(x) > 64) / 2
+            x = self.scaling.standardise(Z)
+            out += np.vecdot(x @ self.quadratic, x).T / 2
         return out
 
     def derivative(self, order: int, Z: Array) -> Array:
         """The gradient (N, P, D) or the Hessian (N, P, D, D)."""
-        x, per_unit = self.inputs.standardise(Z), self.inputs.inverse_scale
-        first, *others = self.metric.blocks
-        total = self.metric.derivative(first, order, x, self.centres, self.coefficients)
-        for block in others:
-            total += self.metric.derivative(block, order, x, self.centres, self.coefficients)
+        x, per_unit = self.scaling.standardise(Z), self.scaling.inverse_scale
+        total, *others = (derivative(self.metric.kernel, term, order, x) for term in self.terms)
+        for part in others:
+            total += part
         if self.quadratic is not None:
-            total += self.quadratic if order == 2 else np.einsum("pij,nj->npi", self.quadratic, x)
+            total += self.quadratic if order == 2 else (x @ self.quadratic).swapaxes(0, 1)
         if order == 1:
             return (total + self.linear[:-1].T) * per_unit
         return total * np.outer(per_unit, per_unit)
@@ -115,20 +159,33 @@ class Expansion:
     def axes(self) -> Array:
         """(R, D): the directions of Z along which the kernels vary, each as long as it counts."""
         axes = [block.transform * np.sqrt(block.weight) for block in self.metric.blocks]
-        return np.vstack(axes) * self.inputs.inverse_scale
+        return np.vstack(axes) * self.scaling.inverse_scale
 
     def left_out(self) -> Array:
         """The points, in the units of Z, whose leave-one-out errors are `residuals`."""
-        inverse = self.inputs.inverse_scale
-        return self.inputs.mean + self.checked / np.where(inverse > 0, inverse, 1)
+        return self.scaling.restore(self.checked)
 
     def deviations(self, Z: Array) -> Array:
         """(N, P) expected errors: the power function, scaled to the leave-one-out residuals."""
-        no_outputs = np.empty((len(self.centres), 0))
-        samples = Samples(self.centres, no_outputs, self.inputs.trend(self.centres))
-        system = System(self.metric, self.ridge, samples)
-        pieces = np.array_split(Z, 1 + len(Z) * len(self.centres) // _BLOCK_VALUES)
-        variances = [
-            system.variance(x, self.inputs.trend(x)) for x in map(self.inputs.standardise, pieces)
-        ]
-        return np.outer(np.sqrt(np.concatenate(variances)), self.error_scale)
+        samples = Samples(self.centres, self.coefficients[:, :1], self.trend(self.centres))
+        system, x = System(self.metric, self.ridge, samples), self.scaling.standardise(Z)
+        pieces = np.array_split(x, 1 + len(x) // _SOLVED_ROWS)
+        variances = np.concatenate([system.variance(rows, self.trend(rows)) for rows in pieces])
+        return np.outer(np.sqrt(variances), self.error_scale)
+
+
+def _shortcuts(solution: Solution, coefficients: Array) -> dict[int, tuple[np.ndarray, Array]]:
+    """Along a few axes, most of a smooth kernel's centres are sums of the others, to rounding."""
+    lifted, found = Lifted(solution.metric, solution.centres), {}
+    for number, (part, heights) in enumerate(zip(lifted.parts, lifted.heights, strict=True)):
+        if len(part) > _FEW_AXES + 1 or solution.metric.kernel == "exponential":
+            continue
+        matrix = gram(solution.metric.kernel, part.T, part.T)
+        rows, upper = pick_centres(matrix, _ROUNDING)
+        if len(rows) < _WORTH_A_SHORTCUT * len(matrix):
+            weights = coefficients * heights[:, None]
+            kept = weights[rows]
+            weights[rows] = 0
+            kept += cho_solve((upper, False), matrix[rows] @ weights, check_finite=False)
+            found[number] = rows, kept / heights[rows, None]
+    return found

@@ -1,97 +1,149 @@
 """Improve a metric by climbing the Gaussian-process likelihood, which is smooth in its terms."""
 
-from contextlib import suppress
+import math
+from collections.abc import Callable
+from itertools import accumulate, pairwise
 
 import numpy as np
-from scipy.optimize import minimize
 
 from kfin.checks import Array
-from kfin.rkhs import loops
-from kfin.rkhs.regression.metric import Block, Metric, typical_length
-from kfin.rkhs.regression.solvers import Samples, System
+from kfin.rkhs.regression.metric import Block, Metric
+from kfin.rkhs.regression.solvers import System
 
 RIDGE_FLOOR = 1e-12  # below it, rounding swamps the likelihood's gradient
-RIDGE_CEILING = 1e6
-_TURN = 0.15  # of a block's longest axis: how far one unit of the search moves an entry
-_RIDGE_PACE = 4.0
+RIDGE_CEILING = 1e6  # past it the kernels count for nothing, and the fit is its trend
+
+# How far one unit of the search moves each kind of term, so that all are about as sensitive.
+_TURN = 0.1  # an entry, as a share of its block's longest axis
+_RIDGE_PACE = 4.0  # the logarithm of the ridge
+_WEIGHT_PACE = 2.0  # that of a block's weight
+
+_REACH = 6.0  # units from its start past which a term has become irrelevant or degenerate
+_LONGEST_STEP = 3.0  # units: the curvature that earlier steps saw holds no farther
+_LEAST_GAIN = 0.02  # of deviance, or 1% of the error: a step that promises less is not taken
 
 
-def slopes(system: System, X: Array) -> tuple[Array, Array, float]:
-    """The deviance's gradient in the stacked transforms, the log weights and the log ridge.
+def slopes(system: System) -> tuple[Array, Array, Array, float]:
+    """The deviance's gradient in the transforms, the log curvatures, log weights and log ridge.
 
-    Each block keeps its bend, so its curvature follows its transform.
+    The transforms are stacked as `Lifted.places` are, each followed by a void row.
     """
-    metric, loads = system.metric, system.deviance_slopes()
-    by_transform, by_weight = [], []
-    for block in metric.blocks:
-        places, heights = block.lift(X)
-        by_place, by_height = loops.gram_pullback(metric.number, places.T.copy(), heights, loads)
-        on_axes = Block(np.eye(len(block.transform)), block.curvature, block.weight)
-        by_axis = on_axes.gradient(places, by_height[:, None], (by_place / heights).T[:, None])
-        by_axis, axes = by_axis[:, 0], X @ block.transform.T
-        by_curvature = np.vdot(by_axis, axes) - np.vdot(places, by_place.T)
-        by_transform.append((by_axis - by_curvature * axes / (np.vdot(axes, axes) or 1)).T @ X)
-        by_weight.append(by_height @ heights / 2)
-    return np.vstack(by_transform), np.array(by_weight), np.trace(loads) * system.ridge
+    lifted, loads, X = system.lifted, system.deviance_slopes(), system.samples.X
+    by_place, by_height = lifted.pullback(loads)
+    by_transform = lifted.by_axis(by_place, by_height) @ X
+    # Stretching u and flattening its sphere by one factor only stretches the places.
+    stretch = np.vecdot(by_transform, _stacked(system.metric)) - np.vecdot(by_place, lifted.places)
+    by_curvature = np.add.reduceat(stretch, lifted.starts)
+    by_weight = np.vecdot(by_height, lifted.heights) / 2
+    return by_transform, by_curvature, by_weight, loads.trace() * system.ridge
 
 
-def climb(
-    start: System,
-    samples: Samples,
-    steps: int,
-    *,
-    shape: bool = True,
-    turning: int = 0,
-    free_ridge: bool = True,
-) -> System:
-    """The likeliest system within `steps` evaluations of L-BFGS.
+def _stacked(metric: Metric) -> Array:
+    void = np.zeros((1, metric.blocks[0].transform.shape[1]))
+    return np.concatenate([rows for block in metric.blocks for rows in (block.transform, void)])
 
-    The length scale always moves. With `shape`, so do the weights and each axis's length. The
-    axes of the last `turning` blocks may turn too.
+
+class Slope:
+    """The systems around a given one, as a function of a position that is 0 there.
+
+    The position holds, for the whole metric, the logarithms of its scale, its bend and the ridge;
+    those of each block's bend and weight and of each axis's length, which move only with `shape`;
+    and the entries of the axes, which move only in the last `turning` blocks.
     """
-    X, first = samples.X, start.metric.blocks
-    stacked = np.vstack([block.transform for block in first])
-    sizes = [len(block.transform) for block in first]
-    bends = [block.curvature * typical_length(X, block.transform) for block in first]
-    longest = np.array([np.linalg.norm(block.transform, axis=1).max() for block in first])
-    longest[: len(first) - turning] = 0
-    turns = _TURN * np.repeat(longest, sizes)[:, None]
-    cuts = np.cumsum([1, 1, len(first), len(stacked)])
-    spare_ridge = max(start.ridge - RIDGE_FLOOR, RIDGE_FLOOR)
-    best, remaining = start, steps
 
-    def objective(position: Array) -> tuple[float, Array]:
-        nonlocal best, remaining
-        scale, raised, weights, axes, entries = np.split(np.clip(position, -6, 6), cuts)
-        stretch = np.exp(scale + axes)[:, None]
-        transforms = (stacked + turns * entries.reshape(stacked.shape)) * stretch
-        weights = np.exp(2 * weights) * [block.weight for block in first]
+    def __init__(self, start: System, shape: bool, turning: int, free_ridge: bool) -> None:
+        self.start, blocks, X = start, start.metric.blocks, start.samples.X
+        self.starts, self.sizes = start.lifted.starts, start.lifted.sizes
+        self.stacked, self.moments = _stacked(start.metric), X.T @ X / len(X)
+        self.bends = np.array([block.curvature for block in blocks]) * self._lengths(self.stacked)
+        self.weights = np.array([block.weight for block in blocks])
+        self.free_ridge, self.spare_ridge = free_ridge, max(start.ridge - RIDGE_FLOOR, RIDGE_FLOOR)
+        paces = [1, 1, free_ridge * _RIDGE_PACE, shape, shape * _WEIGHT_PACE, shape]
+        counts = [1, 1, 1, len(blocks), len(blocks), len(self.stacked)]
+        self.parts = [slice(*ends) for ends in pairwise(accumulate(counts))][2:]
+        for block in blocks[len(blocks) - turning :]:
+            paces += [_TURN * math.sqrt(np.vecdot(block.transform, block.transform).max()), 0]
+            counts += [block.transform.size, X.shape[1]]
+        self.turned = slice(self.starts[-turning] if turning else len(self.stacked), None)
+        self.paces = np.repeat(paces, counts)
+
+    def _lengths(self, stacked: Array) -> Array:
+        squares = np.add.reduceat(np.vecdot(stacked @ self.moments, stacked), self.starts)
+        return np.sqrt(np.where(squares > 0, squares, 1))
+
+    def at(self, position: Array) -> tuple[System, Callable[[], Array]]:
+        """The system there, and a function that gives its deviance's gradient in the position."""
+        moves, first_entry = position * self.paces, self.parts[-1].stop
+        factors = np.exp(moves[:first_entry])
+        scale, bend, raised = factors[:3].tolist()
+        bends, weights, axes = (factors[part] for part in self.parts)
+        stacked, stretch = self.stacked.copy(), scale * axes[:, None]
+        stacked[self.turned] += moves[first_entry:].reshape(-1, stacked.shape[1])
+        stacked *= stretch
+        lengths, weights = self._lengths(stacked), weights * self.weights
         weights /= weights.sum()
-        ridge = min(
-            RIDGE_FLOOR + spare_ridge * float(np.exp(_RIDGE_PACE * raised[0])), RIDGE_CEILING
-        )
-        system = start
+        ridge = min(RIDGE_FLOOR + self.spare_ridge * raised, RIDGE_CEILING)
+        system = self.start
         if position.any():
-            parts = zip(np.split(transforms, np.cumsum(sizes)[:-1]), bends, weights, strict=True)
-            metric = Metric(start.metric.kernel, [Block.around(X, *part) for part in parts])
-            system = System(metric, ridge if free_ridge else start.ridge, samples)
-        if system.deviance() < best.deviance():
-            best = system
-        if (remaining := remaining - 1) == 0:
-            raise StopIteration
-        by_transform, by_weight, by_ridge = slopes(system, X)
-        by_axis = (by_transform * transforms).sum(axis=1)
-        gradient = [
-            [by_axis.sum()],
-            [free_ridge * _RIDGE_PACE * by_ridge * (1 - RIDGE_FLOOR / ridge)],
-            shape * 2 * (by_weight - weights * by_weight.sum()),
-            shape * by_axis,
-            (by_transform * turns * stretch).ravel(),
-        ]
-        return system.deviance(), np.concatenate(gradient)
+            curvatures = (bend * bends * self.bends / lengths).tolist()
+            terms = zip(self.starts, self.sizes, curvatures, weights.tolist(), strict=True)
+            blocks = [Block(stacked[a : a + size - 1], k, w) for a, size, k, w in terms]
+            metric = Metric(system.metric.kernel, blocks)
+            system = System(metric, ridge if self.free_ridge else system.ridge, system.samples)
 
-    origin = np.zeros(cuts[-1] + stacked.size)
-    with suppress(StopIteration):
-        options = {"ftol": 1e-5, "gtol": 2e-3, "maxls": 4, "maxcor": 20}
-        minimize(objective, origin, jac=True, method="L-BFGS-B", options=options)
+        def gradient() -> Array:
+            by_transform, by_bend, by_weight, by_ridge = slopes(system)
+            # A block keeps its bend, so its curvature follows its transform.
+            following = (by_bend / lengths**2).repeat(self.sizes)[:, None]
+            by_transform -= following * (stacked @ self.moments)
+            by_axis = np.vecdot(by_transform, stacked)
+            whole = by_axis.sum(), by_bend.sum(), by_ridge * (1 - RIDGE_FLOOR / ridge)
+            by_weight -= weights * by_weight.sum()
+            by_entry = (by_transform * stretch)[self.turned].ravel()
+            return np.concatenate([whole, by_bend, by_weight, by_axis, by_entry]) * self.paces
+
+        return system, gradient
+
+
+def climb(slope: Slope, steps: int) -> System:
+    """The likeliest system that L-BFGS finds in `steps` more solves.
+
+    SciPy's L-BFGS would take longer than the solves of a small fit.
+    """
+    position = np.zeros(len(slope.paces))
+    best, gradient_there = slope.at(position)
+    gradient, history = gradient_there(), list[tuple[Array, Array, float]]()
+    step = -gradient / (math.sqrt(gradient @ gradient) or 1)
+    for remaining in reversed(range(steps)):
+        if not np.abs(step).max() > 0:
+            break
+        step *= min(1, _LONGEST_STEP / np.abs(step).max())
+        step = np.minimum(np.maximum(position + step, -_REACH), _REACH) - position
+        if not (promised := -float(gradient @ step)) > _LEAST_GAIN:
+            break
+        trial, gradient_there = slope.at(position + step)
+        if not (gain := best.deviance - trial.deviance) > 0:
+            step *= max(promised / (promised - gain) / 2, 0.1)  # the parabola's lowest point
+            continue
+        best, position = trial, position + step
+        if remaining:
+            change, gradient = -gradient + (new := gradient_there()), new
+            if (agreement := float(change @ step)) > 0:
+                history.append((step, change, agreement))
+                step = _quasi_newton(gradient, history)
+            else:
+                step = 2 * step
     return best
+
+
+def _quasi_newton(gradient: Array, history: list[tuple[Array, Array, float]]) -> Array:
+    """The two-loop recursion, from past steps, their changes of gradient, and the dot products."""
+    direction, shares = -gradient, []
+    for step, change, agreement in reversed(history):
+        shares.append(step @ direction / agreement)
+        direction -= shares[-1] * change
+    _, change, agreement = history[-1]
+    direction *= agreement / (change @ change)
+    for step, change, agreement in history:
+        direction += (shares.pop() - change @ direction / agreement) * step
+    return direction

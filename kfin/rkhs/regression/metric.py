@@ -8,64 +8,43 @@ With curvature κ = 0 a block is a radial kernel of u, which falls to 0 away fro
 mostly do, so they extrapolate far better.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import accumulate
+from typing import Annotated, Self
 
 import numpy as np
 
 from kfin.checks import Array
 from kfin.rkhs import loops
-from kfin.rkhs.kernels import KERNELS, WIDE, gram
+from kfin.rkhs.kernels import WIDE, gram, kernel_number
 from kfin.storage import storable
+
+
+def typical_length(X: Array, transform: Array) -> float:
+    """The root mean square of |A x|, or 1 if there is no spread at all."""
+    axes = X @ transform.T
+    return math.sqrt(np.vdot(axes, axes) / len(X)) or 1.0
 
 
 @storable()
 @dataclass(frozen=True, eq=False)
 class Block:
-    """One term of a kernel: its (R, D) transform A, its curvature κ and its weight."""
+    """One term of a kernel: its transform A, its curvature κ and its weight."""
 
-    transform: Array
+    transform: Annotated[Array, "R D"]
     curvature: float
     weight: float
 
     @classmethod
-    def around(cls, X: Array, transform: Array, bend: float, weight: float = 1.0) -> "Block":
+    def around(cls, X: Array, transform: Array, bend: float, weight: float = 1.0) -> Self:
         """The block in which κ|u| is `bend` at the typical row of X."""
         return cls(np.ascontiguousarray(transform), bend / typical_length(X, transform), weight)
 
-    def lift(self, X: Array) -> tuple[Array, Array]:
-        """Places (N, R + 1), and heights (N,) times the root of the weight."""
-        places, heights = loops.lift(X, self.transform, self.curvature)
-        return places, heights * np.sqrt(self.weight)
-
-    def normals(self, places: Array) -> Array:
-        """The sphere's unit normals. Their last coordinate is 1/h."""
-        normals = self.curvature * places
-        normals[:, -1] += 1
-        return normals
-
-    def gradient(self, places: Array, value: Array, slope: Array) -> Array:
-        """The gradient in x of √weight h g(v), from g (N, P) and its gradient (N, P, R + 1)."""
-        normals = self.normals(places)
-        outward = self.curvature * value - np.einsum("npr,nr->np", slope, normals)
-        in_u = slope[..., :-1] + outward[..., None] * normals[:, None, :-1]
-        in_x = in_u.reshape(-1, in_u.shape[-1]) @ (np.sqrt(self.weight) * self.transform)
-        return in_x.reshape(*value.shape, -1)
-
-    def hessian(self, places: Array, value: Array, slope: Array, bend: Array) -> Array:
-        """The same function's Hessian, given also that of g. It has no part along the normal."""
-        normals, identity = self.normals(places), np.eye(places.shape[1])
-        outward = self.curvature * value - np.einsum("npr,nr->np", slope, normals)
-        inner = bend + self.curvature * outward[..., None, None] * identity
-        tangent = (identity - normals[:, :, None] * normals[:, None])[:, None, :, :-1]
-        tangent = tangent @ self.transform
-        factor = np.sqrt(self.weight) * normals[:, -1, None, None, None]
-        return factor * (tangent.swapaxes(-1, -2) @ inner @ tangent)
-
-
-def typical_length(X: Array, transform: Array) -> float:
-    """The root mean square of |A x|, or 1 if there is no spread at all."""
-    return float(np.linalg.norm(X @ transform.T) / np.sqrt(len(X))) or 1.0
+    def bend(self, X: Array) -> float:
+        """κ|u| at the typical row of X."""
+        return self.curvature * typical_length(X, self.transform)
 
 
 @storable()
@@ -76,53 +55,77 @@ class Metric:
     kernel: str
     blocks: Sequence[Block]
 
-    @property
-    def number(self) -> int:
-        """The kernel as the compiled loops name it."""
-        return KERNELS.index(self.kernel)
-
-    def scaled(self, factor: float) -> "Metric":
-        """The same shape with a length scale `factor` times shorter."""
-        blocks = [Block(b.transform * factor, b.curvature / factor, b.weight) for b in self.blocks]
+    def scaled(self, factor: float, bend: float = 1.0) -> Self:
+        """The same shape with a length scale `factor` times shorter, and `bend` times as bent."""
+        blocks = [
+            Block(block.transform * factor, block.curvature * bend / factor, block.weight)
+            for block in self.blocks
+        ]
         return replace(self, blocks=blocks)
 
-    def gram(self, X: Array, Y: Array) -> Array:
-        """k(X, Y)."""
-        total = np.zeros((len(X), len(Y)))
-        for block in self.blocks:
-            left, left_heights = block.lift(X)
-            right, right_heights = (left, left_heights) if Y is X else block.lift(Y)
-            part = gram(self.kernel, left, right)
-            part *= left_heights[:, None]
-            part *= right_heights
-            total += part
+
+class Lifted:
+    """N points on the spheres of a metric's B blocks, stacked so that one operation serves all.
+
+    `places` has R + 1 rows for each block, which `parts` are views of. `heights`, (B, N), are h
+    times the root of the weight.
+    """
+
+    def __init__(self, metric: Metric, X: Array) -> None:
+        self.metric = metric
+        self.sizes = [len(block.transform) + 1 for block in metric.blocks]
+        *self.starts, total = accumulate(self.sizes, initial=0)
+        self.places, self.heights = np.empty((total, len(X))), np.empty((len(self.sizes), len(X)))
+        self.parts = [self.places[a : a + n] for a, n in zip(self.starts, self.sizes, strict=True)]
+        for block, part, heights in zip(metric.blocks, self.parts, self.heights, strict=True):
+            np.dot(block.transform, X.T, out=part[:-1])
+            loops.lift(part, block.curvature, heights)
+        self.roots = np.array([[math.sqrt(block.weight)] for block in metric.blocks])
+        self.heights *= self.roots
+
+    def gram(self, other: Self) -> Array:
+        """The kernel between these points and the other's."""
+        total = None
+        for block, (left, right) in enumerate(zip(self.parts, other.parts, strict=True)):
+            part = gram(self.metric.kernel, left.T, right.T)
+            part *= self.heights[block, :, None]
+            part *= other.heights[block]
+            total = part if total is None else np.add(total, part, out=total)
+        assert total is not None
         return total
 
-    def gram_triangle(self, X: Array) -> Array:
-        """The lower triangle of k(X, X), with zeros above."""
-        if max(len(block.transform) for block in self.blocks) > WIDE:
-            return np.tril(self.gram(X, X))
-        total = np.zeros((len(X), len(X)))
-        for block in self.blocks:
-            places, heights = block.lift(X)
-            loops.add_gram_triangle(self.number, places.T.copy(), heights, total)
+    def gram_triangle(self) -> Array:
+        """The kernel between these points, of which only the lower triangle is sure to be set."""
+        if max(self.sizes) > WIDE:
+            return self.gram(self)
+        count, kernel = self.places.shape[1], kernel_number(self.metric.kernel)
+        total, work = np.zeros((count, count)), np.empty(count)
+        for part, heights in zip(self.parts, self.heights, strict=True):
+            loops.add_gram_triangle(kernel, part, heights, work, total)
         return total
 
-    def diagonal(self, X: Array) -> Array:
-        """k(x, x) for each row."""
-        return np.sum([block.lift(X)[1] ** 2 for block in self.blocks], axis=0)
+    def pullback(self, loads: Array) -> tuple[Array, Array]:
+        """The gradient of Σᵢⱼ loadsᵢⱼ Kᵢⱼ in `places` and `heights`, from a lower triangle."""
+        by_place, by_height = np.zeros(self.places.shape), np.zeros(self.heights.shape)
+        kernel, work = kernel_number(self.metric.kernel), np.empty((2, len(loads)))
+        for block, (start, part) in enumerate(zip(self.starts, self.parts, strict=True)):
+            out = by_place[start : start + len(part)], by_height[block]
+            loops.gram_pullback(kernel, part, self.heights[block], loads, work, *out)
+        return by_place, by_height
 
-    def derivative(
-        self, block: Block, order: int, Z: Array, centres: Array, coefficients: Array
-    ) -> Array:
-        """The gradient or Hessian at Z of one block's part of k(·, centres) @ coefficients."""
-        (places, _), (anchors, heights) = block.lift(Z), block.lift(centres)
-        size = places.shape[1]
-        sums = np.empty((len(Z), coefficients.shape[1], 1 + size + (order - 1) * size**2))
-        weighted = np.ascontiguousarray(coefficients.T * heights)
-        loops.derivatives(self.number, order, places, anchors.T.copy(), weighted, sums)
-        value, slope = sums[..., 0], sums[..., 1 : 1 + size]
-        if order == 1:
-            return block.gradient(places, value, slope)
-        bend = sums[..., 1 + size :].reshape(*value.shape, size, size)
-        return block.hessian(places, value, slope, bend)
+    def normals(self) -> Array:
+        """The spheres' unit normals, shaped like `places`. The last coordinate of each is 1/h."""
+        normals = self.places * self._curvatures().repeat(self.sizes, axis=0)
+        normals[[start - 1 for start in self.starts]] += 1
+        return normals
+
+    def by_axis(self, by_place: Array, by_height: Array) -> Array:
+        """A gradient in `places` and `heights`, as one in u. Each block's last row is void."""
+        normals = self.normals()
+        slopes = by_place * (self.roots / self.heights).repeat(self.sizes, axis=0)
+        outward = self._curvatures() * self.roots * by_height
+        outward -= np.add.reduceat(slopes * normals, self.starts, axis=-2)
+        return slopes + outward.repeat(self.sizes, axis=-2) * normals
+
+    def _curvatures(self) -> Array:
+        return np.array([[block.curvature] for block in self.metric.blocks])

@@ -1,15 +1,19 @@
 """Kernel extrapolation (2.2) and its derivatives (2.3) as a scikit-learn regressor."""
 
+import math
+from collections.abc import Hashable
 from dataclasses import replace
-from typing import Any
+from typing import Any, Self, TypeGuard
 
 import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted, check_X_y, validate_data
 
 from kfin.checks import (
     Array,
+    Table,
+    as_finite,
     as_matrix,
     check_choice,
     check_count,
@@ -17,25 +21,24 @@ from kfin.checks import (
     check_number,
     check_result_size,
     column_labels,
+    match_rows,
 )
 from kfin.compiled import over_row_blocks
 from kfin.parallel import progress
 from kfin.results import labelled
-from kfin.rkhs.kernels import KERNELS
-from kfin.rkhs.regression.expansion import Expansion, Inputs
-from kfin.rkhs.regression.solvers import Samples, project
-from kfin.rkhs.regression.tuning import LEAST_RIDGE, Search, Settings
+from kfin.rkhs.kernels import BLOCK_VALUES, KERNELS, MANY_OUTPUTS, THREAD_ROWS, plain
+from kfin.rkhs.regression.expansion import Expansion, Trend
+from kfin.rkhs.regression.solvers import Samples
+from kfin.rkhs.regression.structures import Settings
+from kfin.rkhs.regression.tuning import tuned
+from kfin.rkhs.scaling import Scaling
 from kfin.storage import storable
 
 MAX_SAMPLES = 5_000_000  # rows that a kernel regression is fitted to
 MAX_COLUMNS = 2_000  # inputs of a kernel regression
 MAX_CENTRES = 10_000  # centres of a kernel regression, and pricer calls of a surrogate
 
-_LARGEST_EXACT = 3_000
-_DEFAULT_CENTRES = 1_000
-_SEPARATE_OUTPUTS = 16  # up to this many outputs each get a structure of their own
-_FEW_ROWS = 64
-_BLOCK_VALUES = 2**18
+_FEW_ROWS = 64  # up to here, checking the rows costs more than predicting them
 _FLOAT = np.dtype(np.float64)
 
 
@@ -63,6 +66,11 @@ class KernelRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         Project by least squares onto at most this many centres Y. By default all points are
         centres up to N = 3,000, and 1,000 of them past that.
 
+    Attributes
+    ----------
+    loo_error_ : float or (P,) array
+        The root mean square leave-one-out error, in the units of `y`.
+
     Examples
     --------
     >>> X = np.random.default_rng(0).normal(size=(80, 2))
@@ -70,6 +78,17 @@ class KernelRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
     >>> model.predict([[0.2, 0.3]]).round(3), model.gradient([[0.2, 0.3]]).round(3)
     (array([0.479]), array([[0.878, 0.878]]))
     """
+
+    kernel: str
+    length_scale: float | None
+    regularization: float | None
+    degree: int | None
+    structure: str
+    n_centres: int | None
+    expansions_: list[Expansion]
+    output_shape_: tuple[int, ...]
+    columns_: list[Hashable] | None
+    outputs_: list[Hashable] | None
 
     def __init__(
         self,
@@ -88,35 +107,41 @@ class KernelRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         self.n_centres = n_centres
 
     @classmethod
-    def literal(cls) -> "KernelRegressor":
+    def literal(cls) -> Self:
         """Equation (2.2) alone, with the authors' kernel exp(-‖x - y‖) at its best length scale."""
         return cls("exponential", regularization=0.0, degree=None, structure="isotropic")
 
-    def fit(self, X: Any, y: Any) -> "KernelRegressor":
-        """Learn from inputs X (N, D) and labels y, (N,) or (N, P)."""
+    def fit(self, X: Table, y: Table) -> Self:
+        """Learn from inputs X (N, D) and labels y, (N,) or (N, P). Labelled rows pair by label."""
         settings = self._settings()
         rows, width = (*getattr(X, "shape", ()), 0, 0)[:2]
         check_limit(rows, "The number of rows of X", MAX_SAMPLES, "fit on a sample of them")
         check_limit(width, "The number of columns of X", MAX_COLUMNS, "reduce them to factors")
-        columns, outputs = column_labels(X), column_labels(y)
-        X = X if columns is None else as_matrix(X, "X")
-        X, y = validate_data(self, X, y, dtype=np.float64, multi_output=True, y_numeric=True)
-        X, Y = _merge_repeats(X, np.asarray(y, dtype=np.float64).reshape(len(X), -1))
-        inputs = Inputs.of(X, self.degree)
-        x, units = inputs.standardise(X), np.where(np.ptp(Y, axis=0) > 0, Y.std(axis=0), 1.0)
-        samples = Samples(x, Y / units, inputs.trend(x))
-        separate = not settings.isotropic and Y.shape[1] <= _SEPARATE_OUTPUTS
-        groups = np.array_split(np.arange(Y.shape[1]), Y.shape[1] if separate else 1)
+        points, labels = _as_pairs(X, match_rows(y, X, "y"))
+        points, Y = _merge_repeats(points, labels.reshape(len(points), -1))
+        scaling, spread = Scaling.of(points), Scaling.of(Y).scale
+        x, units = scaling.standardise(points), np.where(spread, spread, 1.0)
+        trend = Trend.of(x, self.degree)
+        samples = Samples(x, Y / units, trend(x))
+        separate = not settings.isotropic and Y.shape[1] <= MANY_OUTPUTS
+        groups = [slice(p, p + 1) for p in range(Y.shape[1])] if separate else [slice(None)]
         self.expansions_ = [
-            self._fit_outputs(replace(samples, Y=samples.Y[:, g]), settings, inputs, units[g])
+            Expansion.of(
+                scaling, trend, tuned(replace(samples, Y=samples.Y[:, g]), settings), units[g]
+            )
             for g in (progress(groups, "Fitting") if len(groups) > 1 else groups)
         ]
-        self.output_shape_ = y.shape[1:]
-        self.columns_, self.outputs_ = columns, outputs
+        self.output_shape_ = labels.shape[1:]
+        self.columns_, self.outputs_ = column_labels(X), column_labels(y)
         return self
 
     @property
-    def loo_error_(self) -> Any:
+    def n_features_in_(self) -> int:
+        """The number of inputs, under scikit-learn's name."""
+        return len(self.expansions_[0].scaling.mean)
+
+    @property
+    def loo_error_(self) -> float | Array:
         """The root mean square leave-one-out error, in the units of `y`: a number, or (P,)."""
         errors = [np.sqrt(np.mean(e.residuals**2, axis=0)) for e in self.expansions_]
         return np.concatenate(errors).reshape(self.output_shape_)[()]
@@ -137,29 +162,10 @@ class KernelRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
             else check_number(scale, "length_scale", 0, strict=True),
             ridge=None if ridge is None else check_number(ridge, "regularization", 0),
             isotropic=isotropic or scale is not None,
+            centres=self.n_centres,
         )
 
-    def _fit_outputs(
-        self, samples: Samples, settings: Settings, inputs: Inputs, units: Array
-    ) -> Expansion:
-        """Tune on a few hundred rows, then solve on all."""
-        count, width = samples.X.shape
-        centres = self.n_centres or (count if count <= _LARGEST_EXACT else _DEFAULT_CENTRES)
-        tuning_rows = 1000 if count > _LARGEST_EXACT or width > 25 else 600
-        tuning_rows = max(tuning_rows, min(6 * samples.trend.shape[1], _LARGEST_EXACT))
-        system = Search(samples.take(samples.spread_rows(tuning_rows)), settings).best()
-        if centres < count:
-            ridges = list(np.geomspace(LEAST_RIDGE, 1e6, 21))
-            ridges = ridges if settings.ridge is None else [max(settings.ridge, 1e-30)]
-            ridge, solution = project(system.metric, ridges, samples, centres)
-        else:
-            if count > tuning_rows:
-                search = Search(samples, settings)
-                system = search.polish(search.solve(system.metric, system.ridge))
-            ridge, solution = system.ridge, system.solution
-        return Expansion(inputs, system.metric, ridge, solution, units)
-
-    def predict(self, Z: Any, return_std: bool = False) -> Any:
+    def predict(self, Z: Table, return_std: bool = False) -> Any:
         """Values at Z (N, D), shaped like `y`, and labelled if Z is a DataFrame.
 
         With `return_std`, also the expected size of their errors, label noise included.
@@ -172,68 +178,71 @@ class KernelRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
             return values
         return values, self._shaped(Z, np.hstack([e.deviations(points) for e in self.expansions_]))
 
-    def gradient(self, Z: Any) -> Any:
+    def gradient(self, Z: Table) -> Any:
         """Equation (2.3): (N, D), or (N, P, D) for several outputs."""
         return self._shaped(Z, self._evaluate(1, self._points(Z)))
 
-    def hessian(self, Z: Any) -> Any:
+    def hessian(self, Z: Table) -> Any:
         """Second derivatives: (N, D, D), or (N, P, D, D) for several outputs."""
         return self._shaped(Z, self._evaluate(2, self._points(Z)))
 
-    def describe(self) -> pd.DataFrame:
-        """What the tuning chose: a row per output, or one row if the outputs share it."""
+    def summary(self) -> pd.DataFrame:
+        """What the tuning chose and how well it did: a row per output."""
         check_is_fitted(self)
-        return pd.DataFrame(
+        rows = [
             {
                 "kernel": expansion.metric.kernel,
                 "blocks": len(expansion.metric.blocks),
-                "axes": sum(len(block.transform) for block in expansion.metric.blocks),
+                "axes": len(expansion.axes()),
                 "centres": len(expansion.centres),
                 "ridge": expansion.ridge,
             }
             for expansion in self.expansions_
-        )
+            for _ in expansion.error_scale
+        ]
+        return pd.DataFrame(rows, self.outputs_).assign(loo_error=np.ravel(self.loo_error_))
+
+    describe = summary
 
     def _few(self, Z: np.ndarray) -> Array | None:
         """The usual small call, without checks that cost more than it does. None if unusual."""
         state = self.__dict__
-        if (
-            state.get("output_shape_") != ()
-            or Z.dtype is not _FLOAT
-            or Z.shape[1:] != (state["n_features_in_"],)
-            or not 0 < len(Z) <= _FEW_ROWS
-        ):
+        if state.get("output_shape_") != () or Z.dtype is not _FLOAT:
             return None
-        values = state["expansions_"][0].values(Z.copy())
+        expansion = state["expansions_"][0]
+        if Z.shape[1:] != expansion.scaling.mean.shape or not 0 < len(Z) <= _FEW_ROWS:
+            return None
+        values = expansion.values(Z.copy())
         return None if values is None else values.ravel()
 
-    def _points(self, Z: Any) -> Array:
-        check_is_fitted(self)
-        if isinstance(Z, pd.DataFrame):
+    def _points(self, Z: Table) -> Array:
+        if not hasattr(self, "expansions_"):
+            check_is_fitted(self)
+        if isinstance(Z, pd.DataFrame | np.ma.MaskedArray) or (
+            _is_plain(Z) and Z.shape[1:] == (self.n_features_in_,)
+        ):
             return as_matrix(Z, "Z", columns=self.columns_, width=self.n_features_in_)
-        if type(Z) is np.ndarray and Z.dtype is _FLOAT and Z.shape[1:] == (self.n_features_in_,):
-            return as_matrix(Z, "Z")
         return validate_data(self, Z, dtype=np.float64, reset=False)
 
     def _evaluate(self, order: int, points: Array) -> Array:
         count, width = points.shape
-        shape = (count, int(np.prod(self.output_shape_)), *[width] * order)
+        shape = (count, math.prod(self.output_shape_), *[width] * order)
         check_result_size(*shape)
         out = np.empty(shape)
 
         def work(rows: slice) -> None:
-            Z = np.require(points[rows], requirements=["C", "W"])
+            Z = plain(points[rows])
             parts: Any = [
                 e.derivative(order, Z) if order else e.values(Z) for e in self.expansions_
             ]
             np.concatenate(parts, axis=1, out=out[rows])
 
-        cost = sum(len(e.centres) * len(e.metric.blocks) for e in self.expansions_)
-        block = int(np.clip(_BLOCK_VALUES // out[0].size, 1, 4096))
+        cost = sum(term.places.shape[1] for e in self.expansions_ for term in e.terms)
+        block = min(max(4 * BLOCK_VALUES // out[0].size, 1), THREAD_ROWS)
         over_row_blocks(work, count, cost, block)
         return out
 
-    def _shaped(self, Z: Any, values: Array) -> Any:
+    def _shaped(self, Z: Table, values: Array) -> Any:
         """Drop the output axis if `y` had none, and label the rest if Z is labelled."""
         order = values.ndim - 2
         values = values if self.output_shape_ else values[:, 0]
@@ -243,9 +252,30 @@ class KernelRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         return labelled(values, Z.index, *outputs, *[self.columns_ or Z.columns] * order)
 
 
+def _is_plain(values: object) -> TypeGuard[Array]:
+    """Whether scikit-learn's conversions, which cost as much as a small fit, have nothing to do."""
+    return type(values) is np.ndarray and values.dtype is _FLOAT and values.size > 0
+
+
+def _as_pairs(X: Table, y: Table) -> tuple[Array, Array]:
+    """Finite (N, D) points, and their labels, (N,) or (N, P)."""
+    ours = pd.DataFrame | pd.Series | np.ma.MaskedArray
+    X = as_matrix(X, "X") if isinstance(X, ours) else X
+    y = as_finite(y, "y") if isinstance(y, ours) else y
+    if not (
+        _is_plain(X)
+        and _is_plain(y)
+        and X.ndim == 2 >= y.ndim
+        and X.shape[:1] == y.shape[:1]
+        and np.isfinite(X.sum() + y.sum())
+    ):
+        X, y = check_X_y(X, y, dtype=np.float64, multi_output=True, y_numeric=True)
+    return X, np.asarray(y, np.float64)
+
+
 def _merge_repeats(X: Array, Y: Array) -> tuple[Array, Array]:
     """Distinct points and their mean labels: a twin left in would give away a point left out."""
-    X, groups, sizes = np.unique(X, axis=0, return_inverse=True, return_counts=True)
-    sums = np.zeros((len(X), Y.shape[1]))
-    np.add.at(sums, groups, Y)
-    return X, sums / sizes[:, None]
+    order = np.lexsort(X.T[::-1])
+    X, Y = X[order], Y[order]
+    starts = np.flatnonzero(np.append(True, (X[1:] != X[:-1]).any(axis=1)))
+    return X[starts], np.add.reduceat(Y, starts) / np.diff(starts, append=len(X))[:, None]

@@ -1,18 +1,27 @@
 """The linear algebra of (2.2), each solution with its leave-one-out residuals in closed form."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.linalg import blas, lapack, solve_triangular
 
 from kfin.checks import Array
 from kfin.parallel import progress
-from kfin.rkhs.regression.metric import Metric
-from kfin.rkhs.solve import factorise, pick_centres
+from kfin.rkhs.regression.metric import Lifted, Metric
+from kfin.rkhs.solve import factorise, pick_centres, solve
 
-_BATCH = 4096
-_CHECKED_ROWS = 4000
+_BATCH = 4096  # rows that a projection takes in at a time
+_QR_BLOCK = 48  # columns of LAPACK's blocked updates
+_CHECKED_ROWS = 4000  # enough to know a projection's leave-one-out error to about 1%
+_SPARE_CANDIDATES = 2000  # rows, beyond the number of centres, that those are picked from
+_ROUNDING = 1e-14  # of a unit variance
+_ROUNDING_COST = 1e-14  # per unit of a coefficient: keeps rounding to a few percent of the error
+_NULL_SINGULAR = 1e-13  # of the largest singular value
+_LEAST_SLACK = 1e-6  # of 1 - leverage, which is 0 at a point that alone fixes a term
+_LEAST_PRECISION = 1e-12  # likewise, as a share of the precision without a trend
 
 
 @dataclass(frozen=True)
@@ -23,12 +32,25 @@ class Samples:
     Y: Array
     trend: Array
 
-    def take(self, rows: np.ndarray) -> "Samples":
+    def take(self, rows: ArrayLike) -> "Samples":
         return Samples(self.X[rows], self.Y[rows], self.trend[rows])
 
-    def spread_rows(self, count: int) -> np.ndarray:
+    def thinned(self, count: int) -> "Samples":
         """At most `count` rows, always the same ones."""
-        return np.sort(np.random.default_rng(0).permutation(len(self.X))[:count])
+        if count >= len(self.X):
+            return self
+        return self.take(np.sort(np.random.default_rng(0).permutation(len(self.X))[:count]))
+
+    def detrended(self) -> Array:
+        """What least squares on the trend leaves of the outputs."""
+        if not self.trend.size:
+            return self.Y
+        return self.Y - self.trend @ solve(self.trend.T @ self.trend, self.trend.T @ self.Y)
+
+    @cached_property
+    def columns(self) -> Array:
+        """The trend functions and then the outputs, as LAPACK wants them."""
+        return np.asfortranarray(np.hstack([self.trend, self.Y]))
 
 
 @dataclass(frozen=True)
@@ -39,6 +61,8 @@ class Solution:
     expected squares, up to one factor per output.
     """
 
+    metric: Metric
+    ridge: float
     centres: Array
     coefficients: Array
     trend: Array
@@ -48,87 +72,117 @@ class Solution:
 
 
 def _range(matrix: Array) -> tuple[Array, Array, Array]:
-    """The singular value decomposition, without its null directions."""
-    left, singular, right = np.linalg.svd(matrix, full_matrices=False)
-    kept = singular > 1e-13 * singular.max(initial=0)
-    return left[:, kept], singular[kept], right[kept]
+    """An orthonormal basis of the columns, the M for which it is matrix @ M, and M's divisors."""
+    if not matrix.size:
+        return matrix, np.ones((0, 0)), np.ones(0)
+    work = _QR_BLOCK * matrix.shape[1]
+    reflectors, factors, _, _ = lapack.dgeqrf(matrix, work)
+    sizes = np.abs(reflectors.diagonal())
+    if len(sizes) == matrix.shape[1] and sizes.min() > _NULL_SINGULAR * sizes.max():
+        inverse = blas.dtrsm(1.0, reflectors[: len(sizes)], np.eye(len(sizes)))
+        return lapack.dorgqr(reflectors, factors, work)[0], inverse, sizes
+    left, sizes, right = np.linalg.svd(matrix, full_matrices=False)
+    kept = sizes > _NULL_SINGULAR * sizes[0]
+    return left[:, kept], right[kept].T / sizes[kept], sizes[kept]
 
 
 class System:
     """(K + ridge I) c + F b = Y with F'c = 0, factorised. Then c = Q Y, for the precision Q.
 
-    The ridge is raised if it is too small for the Gram matrix's rounding errors.
+    `deviance` is -2 log restricted likelihood per sample and output, up to a constant.
     """
 
     def __init__(self, metric: Metric, ridge: float, samples: Samples) -> None:
-        self.metric = metric
-        self.upper, self.ridge = factorise(metric.gram_triangle(samples.X), ridge)
-        terms = samples.trend.shape[1]
-        white = self.whiten(np.hstack([samples.trend, samples.Y]))
-        self.basis, singular, right = _range(white[:, :terms])
-        self.to_trend = right.T / singular
-        explained = self.basis.T @ white[:, terms:]
-        rest = white[:, terms:] - self.basis @ explained
-        back = blas.dtrsm(1.0, self.upper, np.hstack([self.basis, rest]))
-        self._trend_part, self.coefficients = np.hsplit(back, [len(singular)])
-        self.trend = self.to_trend @ explained
-        self._energy = np.einsum("np,np->p", rest, rest) + 1e-300
-        self._freedom = max(len(samples.X) - len(singular), 1)
-        self._log_determinant = 2 * (np.log(self.upper.diagonal()).sum() + np.log(singular).sum())
-        self._centres = samples.X
+        self.metric, self.samples, self.lifted = metric, samples, Lifted(metric, samples.X)
+        self.upper, self.ridge = factorise(self.lifted.gram_triangle(), ridge)
+        count, terms = samples.trend.shape
+        white = self.whiten(samples.columns)
+        self.basis, self._to_trend, sizes = _range(white[:, :terms])
+        self._explained = self.basis.T @ white[:, terms:]
+        self._rest = white[:, terms:] - self.basis @ self._explained
+        self._energy = np.vecdot(self._rest.T, self._rest.T) + 1e-300
+        self._freedom = max(count - len(sizes), 1)
+        volume = np.log(np.concatenate([self.upper.diagonal(), sizes])).sum()
+        energy = np.log(self._energy).sum() / len(self._energy)
+        self.deviance = float(energy + 2 * volume / self._freedom)
 
     def whiten(self, columns: Array) -> Array:
         return blas.dtrsm(1.0, self.upper, columns, trans_a=True)
 
-    def deviance(self) -> float:
-        """-2 log restricted likelihood per sample and output, up to a constant."""
-        return float(np.log(self._energy).mean() + self._log_determinant / self._freedom)
+    def _unwhiten(self, rest: Array) -> Array:
+        """The part of Q that the trend takes away, as a root, and then Q Y for `_rest`."""
+        return blas.dtrsm(1.0, self.upper, np.concatenate([self.basis, rest], axis=1))
+
+    @cached_property
+    def _root(self) -> Array:
+        return lapack.dtrtri(self.upper)[0]
 
     def deviance_slopes(self) -> Array:
         """The lower triangle of the deviance's gradient in the Gram matrix."""
-        inverse = lapack.dpotri(self.upper)[0]
-        fitted = self.coefficients * np.sqrt(self._freedom / self._energy / len(self._energy))
-        share = 1 / self._freedom
-        low_rank = np.hstack([self._trend_part, fitted])
+        inverse, share = lapack.dlauum(self._root)[0], 1 / self._freedom
+        low_rank = self._unwhiten(self._rest / np.sqrt(self._energy * (share * len(self._energy))))
         return blas.dsyrk(-share, low_rank, share, inverse, overwrite_c=True).T
 
     @cached_property
     def solution(self) -> Solution:
         """With the leave-one-out residuals cᵢ / Qᵢᵢ."""
-        root = lapack.dtrtri(self.upper)[0]
-        whole = np.einsum("ij,ij->i", root, root)
-        precision = whole - np.einsum("ij,ij->i", self._trend_part, self._trend_part)
-        precision = np.maximum(precision, 1e-12 * whole)  # a point that alone fixes a trend term
-        residuals = self.coefficients / precision[:, None]
-        X = self._centres
-        return Solution(X, self.coefficients, self.trend, X, residuals, 1 / precision)
+        back, rank = self._unwhiten(self._rest), self.basis.shape[1]
+        trend_part, coefficients = back[:, :rank], back[:, rank:]
+        whole = np.einsum("ij,ij->i", self._root, self._root)
+        precision = np.maximum(whole - np.vecdot(trend_part, trend_part), _LEAST_PRECISION * whole)
+        trend, X = self._to_trend @ self._explained, self.samples.X
+        residuals = coefficients / precision[:, None]
+        return Solution(
+            self.metric, self.ridge, X, coefficients, trend, X, residuals, 1 / precision
+        )
+
+    @cached_property
+    def left_out_error(self) -> float:
+        """The mean size of the leave-one-out errors. One far point would decide their RMS."""
+        return float(np.abs(self.solution.residuals).sum() / self._rest.size)
+
+    @cached_property
+    def error(self) -> float:
+        """The geometric mean of `left_out_error` and of the error that the likelihood implies.
+
+        The first is noisy. The second predicts each point from only those before it, so it
+        answers for sparse regions too, as beyond the data. Huge coefficients add to it, as their
+        rounding would make predictions rough and differ between processors.
+        """
+        implied = math.exp(self.deviance / 2) / math.sqrt(self._freedom)
+        rounding = _ROUNDING_COST * np.abs(self.solution.coefficients).max()
+        return math.sqrt(self.left_out_error * implied) + float(rounding)
 
     def variance(self, Z: Array, trend: Array) -> Array:
         """The expected squared error at Z, in the units of `Solution.variances`."""
-        white = self.whiten(self.metric.gram(Z, self._centres).T)
-        drift = trend @ self.to_trend - white.T @ self.basis
-        unknown = self.metric.diagonal(Z) - np.einsum("mn,mn->n", white, white)
-        return np.maximum(unknown, 0) + np.einsum("nt,nt->n", drift, drift) + self.ridge
+        lifted = Lifted(self.metric, Z)
+        white = self.whiten(lifted.gram(self.lifted).T)
+        drift = trend @ self._to_trend - white.T @ self.basis
+        unknown = (lifted.heights**2).sum(axis=0) - np.vecdot(white.T, white.T)
+        return np.maximum(unknown, 0) + np.vecdot(drift, drift) + self.ridge
 
 
-def project(
-    metric: Metric, ridges: list[float], samples: Samples, count: int
-) -> tuple[float, Solution]:
+def project(metric: Metric, ridges: list[float], samples: Samples, count: int) -> Solution:
     """Least squares on `count` centres, at the ridge with the least leave-one-out error.
 
     Rows stream through a QR factorisation, so memory does not grow with their number.
     """
-    candidates = samples.take(samples.spread_rows(count + 2000))
-    picked, upper = pick_centres(metric.gram_triangle(candidates.X), 1e-14)
+    candidates = samples.thinned(count + _SPARE_CANDIDATES)
+    picked, upper = pick_centres(Lifted(metric, candidates.X).gram_triangle(), _ROUNDING)
     picked, upper = picked[:count], upper[:count, :count]
     centres = candidates.X[picked]
+    anchors = Lifted(metric, centres)
     terms, size = samples.trend.shape[1], samples.trend.shape[1] + len(centres)
     width = size + samples.Y.shape[1]
     triangle = np.zeros((width, width), order="F")
     for start in progress(range(0, len(samples.X), _BATCH), "Projecting"):
         rows = slice(start, start + _BATCH)
-        batch = [samples.trend[rows], metric.gram(samples.X[rows], centres), samples.Y[rows]]
-        triangle = lapack.dtpqrt(0, min(width, 48), triangle, np.hstack(batch))[0]
+        batch = [
+            samples.trend[rows],
+            Lifted(metric, samples.X[rows]).gram(anchors),
+            samples.Y[rows],
+        ]
+        triangle = lapack.dtpqrt(0, min(width, _QR_BLOCK), triangle, np.hstack(batch))[0]
     trend_rows, kernel_rows = np.triu(triangle[:terms]), np.triu(triangle[terms:size, terms:])
     # In coordinates `upper @ c` the penalty c'Kc is a plain ridge.
     features = solve_triangular(upper, kernel_rows[:, : len(centres)].T, trans="T").T
@@ -136,21 +190,21 @@ def project(
     directions, reach = solve_triangular(upper, right.T), left.T @ kernel_rows[:, len(centres) :]
     trend_inverse = np.linalg.inv(trend_rows[:, :terms])
 
-    checked = samples.take(samples.spread_rows(_CHECKED_ROWS))
+    checked = samples.thinned(_CHECKED_ROWS)
     trend_scores = checked.trend @ trend_inverse
     scores = (
-        metric.gram(checked.X, centres) - trend_scores @ trend_rows[:, terms:size]
+        Lifted(metric, checked.X).gram(anchors) - trend_scores @ trend_rows[:, terms:size]
     ) @ directions
     detrended = checked.Y - trend_scores @ trend_rows[:, size:]
 
-    def solve(ridge: float) -> tuple[Array, Array]:
+    def solved(ridge: float) -> tuple[Array, Array]:
         gains = 1 / (singular**2 + ridge)
         amounts = (gains * singular)[:, None] * reach
-        slack = np.maximum(1 - scores**2 @ gains - (trend_scores**2).sum(axis=1), 1e-6)
+        slack = np.maximum(1 - scores**2 @ gains - (trend_scores**2).sum(axis=1), _LEAST_SLACK)
         return directions @ amounts, (detrended - scores @ amounts) / slack[:, None]
 
-    ridge = min(ridges, key=lambda ridge: np.mean(solve(ridge)[1] ** 2))
-    coefficients, residuals = solve(ridge)
+    ridge = min(ridges, key=lambda ridge: np.mean(solved(ridge)[1] ** 2))
+    coefficients, residuals = solved(ridge)
     trend = trend_inverse @ (trend_rows[:, size:] - trend_rows[:, terms:size] @ coefficients)
     variances = System(metric, ridge, candidates.take(picked)).variance(checked.X, checked.trend)
-    return ridge, Solution(centres, coefficients, trend, checked.X, residuals, variances)
+    return Solution(metric, ridge, centres, coefficients, trend, checked.X, residuals, variances)
