@@ -1,63 +1,47 @@
-"""Figures of the extrapolation notebook."""
+"""Figures of surrogates, Greeks and risk reports."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.ticker import EngFormatter
 
 from kfin.checks import Array
-from kfin.plots.style import BLACK, BLUE, GREEN, GREY, ORANGE, PALETTE, literal, panels, styled
+from kfin.plots.style import BLACK, BLUE, GREEN, ORANGE, RED, literal, panels, styled
 from kfin.pricing.greeks import Greeks
 from kfin.pricing.pricers import BasketOption
+from kfin.pricing.risk import RiskReport
 
-_MOST_LINES, _MOST_DELTAS, _MOST_DOTS = 8, 3, 2000
+_MOST_LINES, _MOST_DELTAS, _MOST_BARS, _MOST_DOTS = 8, 3, 12, 2000
 _BASKET = "Basket (price units)"
-_METHOD_COLOURS = (ORANGE, GREEN, BLUE)
 
 
 @styled
-def prices(closes: pd.DataFrame) -> Any:
-    """Figure 1: the history of the first few assets."""
-    axes, shown = panels(), closes.iloc[:, :_MOST_LINES]
-    for name, series in shown.items():
-        axes.plot(series, label=literal(name))
-    title = f"Closing prices of {shown.shape[1]} of the {closes.shape[1]} assets"
-    axes.set(title="Closing prices" if shown.shape == closes.shape else title, ylabel="Price")
-    axes.figure.legend(loc="outside right upper")
-    return axes
-
-
-@styled
-def payoff_and_pricer(option: BasketOption, spot: Array) -> Any:
-    """Figure 2: the option against its basket, and against time."""
+def market_and_option(closes: pd.DataFrame, option: BasketOption) -> np.ndarray:
+    """Figures 1 and 2: the first few assets' closes, and the option against its basket."""
     left, right = axes = panels(1, 2)
-    basket = spot @ option.weights
-
-    def value(levels: Any, days: Any) -> Array:
-        levels, days = np.broadcast_arrays(levels, days)
-        return option(np.column_stack([np.outer(levels, spot), days]))
-
-    levels, days = np.linspace(0.8, 1.2, 201), np.linspace(0, option.maturity, 201)
-    left.plot(basket * levels, value(levels, option.maturity), color=BLACK, label="payoff")
-    left.plot(basket * levels, value(levels, 0), label="price today")
-    left.set(title="Payoff and price", xlabel=_BASKET, ylabel="Option (price units)")
-    for level in (1.05, 1, 0.95):
-        right.plot(days, value(level, days), label=f"basket at {level:.0%}")
-    right.set(title="Price as time passes", xlabel="Days from today", ylabel="Option (price units)")
+    for name, series in closes.iloc[:, :_MOST_LINES].items():
+        left.plot(series, label=literal(name))
+    left.set(title="Closing prices", ylabel="Price units")
+    spots = np.outer(np.linspace(0.8, 1.2, 201), closes.iloc[-1])
+    for share, name in [(0, "today"), (2 / 3, "two thirds of the way"), (1, "payoff")]:
+        prices = option(np.column_stack([spots, np.full(len(spots), share * option.maturity)]))
+        right.plot(spots @ option.weights, prices, label=name)
+    right.set(title="The call as time passes", xlabel=_BASKET, ylabel="Price units")
     left.legend()
-    right.legend(loc="center left", bbox_to_anchor=(1, 0.5))
+    right.legend()
     return axes
 
 
 @styled
-def pnl(baskets: Array, exact: Array, estimates: Mapping[str, Array]) -> Any:
+def pnl(baskets: Array, exact: Array, estimates: Mapping[str, Array]) -> np.ndarray:
     """Figure 3: up to three estimates of the PnL, in basis points, and their errors."""
     left, right = axes = panels(1, 2, height=3.6)
     ranked = np.argsort(baskets)
     rows = ranked[np.unique(np.linspace(0, len(ranked) - 1, _MOST_DOTS).astype(int))]
-    left.plot(baskets[rows], exact[rows], "o", ms=6, color="0.8", label="exact")
-    for (name, values), colour in zip(estimates.items(), _METHOD_COLOURS, strict=False):
+    left.plot(baskets[rows], exact[rows], "o", ms=6, color="0.8", label="pricer")
+    for (name, values), colour in zip(estimates.items(), (ORANGE, GREEN, BLUE), strict=False):
         left.plot(baskets[rows], values[rows], ".", ms=2.5, color=colour, label=name)
         errors = np.abs(values - exact)[rows]
         right.semilogy(baskets[rows], np.maximum(errors, 1e-7), ".", ms=2.5, color=colour)
@@ -69,48 +53,48 @@ def pnl(baskets: Array, exact: Array, estimates: Mapping[str, Array]) -> Any:
     return axes
 
 
-def _compare(axes: Any, baskets: Array, exact: Any, found: Any, title: str, unit: str) -> None:
-    axes.plot(baskets, exact, "o", ms=6, color="0.8", label="pricer")
-    axes.plot(baskets, found, ".", ms=3, color=BLUE, label="surrogate")
-    axes.set(title=title, xlabel=_BASKET, ylabel=unit)
-
-
 @styled
-def deltas_and_theta(baskets: Array, exact: Greeks, found: Greeks) -> Any:
+def deltas_and_theta(baskets: Array, exact: Greeks, found: Greeks) -> np.ndarray:
     """Figure 4: the first three deltas, and theta. The Greeks are labelled."""
-    assets = exact.delta.columns[:_MOST_DELTAS]
-    axes = np.ravel(panels(2, 2, 2.7) if len(assets) == 3 else panels(1, len(assets) + 1))
-    for panel, name in zip(axes, assets, strict=False):
-        title = f"Delta to {literal(name)}"
-        _compare(panel, baskets, exact.delta[name], found.delta[name], title, "Units of the asset")
-    _compare(axes[-1], baskets, exact.theta, found.theta, "Theta", "Price units per day")
+    shown = [
+        (f"Delta to {literal(name)}", "Units of the asset", exact.delta[name], found.delta[name])
+        for name in exact.delta.columns[:_MOST_DELTAS]
+    ]
+    shown.append(("Theta", "Price units per day", exact.theta, found.theta))
+    axes = np.ravel(panels(2, 2, 2.7) if len(shown) == 4 else panels(1, len(shown)))
+    for panel, (title, unit, true, ours) in zip(axes, shown, strict=True):
+        panel.plot(baskets, true, "o", ms=6, color="0.8", label="pricer")
+        panel.plot(baskets, ours, ".", ms=3, color=BLUE, label="surrogate")
+        panel.set(title=title, xlabel=_BASKET, ylabel=unit)
     axes[0].legend()
     return axes
 
 
 @styled
-def gammas(baskets: Array, exact: Greeks, found: Greeks) -> Any:
-    """The first asset's own gamma, and its cross gamma with the last."""
-    assets = exact.delta.columns
-    pairs = dict.fromkeys([(assets[0], assets[0]), (assets[0], assets[-1])])
-    axes = np.ravel(panels(1, len(pairs), 2.8))
-    for panel, (row, column) in zip(axes, pairs, strict=True):
-        values = [greeks.gamma.xs(row, level=1)[column] for greeks in (exact, found)]
-        title = f"Gamma to {literal(row)} and {literal(column)}"
-        _compare(panel, baskets, values[0], values[1], title, "Delta per price unit")
-    axes[0].legend()
+def deltas(delta: pd.DataFrame) -> Axes:
+    """The factors with the largest deltas: each one's median, and its range over the scenarios."""
+    axes, delta = panels(), delta[delta.abs().max().nlargest(_MOST_BARS).index[::-1]]
+    middle, places = delta.median(), np.arange(delta.shape[1])
+    axes.barh(places, middle, xerr=[middle - delta.min(), delta.max() - middle], ecolor=BLACK)
+    axes.set_yticks(places, map(literal, delta.columns))
+    axes.set(title="Deltas: median and range", xlabel="Price units per unit of the factor")
     return axes
 
 
 @styled
-def error_against_calls(errors: pd.DataFrame, taylor: float) -> Any:
-    """Root mean square errors, with pricer calls in rows and a column per design."""
-    axes = panels(height=3.6)
-    for (name, series), colour, marker in zip(errors.items(), PALETTE, "osD^v", strict=False):
-        axes.loglog(series, marker=marker, ms=4, color=colour, label=name)
-    axes.axhline(taylor, color=GREY, ls="--", label="Δ-Γ-θ")
-    axes.set_xticks(errors.index, errors.index)
-    axes.set_xticks([], minor=True)
-    axes.set(title="Error against pricer calls", xlabel="Pricer calls", ylabel="RMSE (bp)")
-    axes.figure.legend(loc="outside right upper")
+def risk(report: RiskReport) -> np.ndarray:
+    """The book's PnL with its VaR and shortfall, and the trades that contribute most."""
+    left, right = axes = panels(1, 2, height=3.6)
+    left.hist(report.pnl.sum(axis=1), bins=80, log=True)
+    left.axvline(-report.var, color=BLACK, ls="--", label="VaR, 99%")
+    left.axvline(-report.shortfall, color=RED, ls=":", label="shortfall, 97.5%")
+    left.set(title="The book's PnL", xlabel="PnL (currency)", ylabel="Scenarios")
+    left.legend(loc="upper right")
+    shown = report.contributions.sort_values(key=abs).tail(_MOST_BARS).sort_values()
+    right.barh(np.arange(len(shown)), shown, color=np.where(shown > 0, RED, BLUE))
+    right.set_yticks(np.arange(len(shown)), map(literal, shown.index))
+    right.set(title="Largest contributions", xlabel="Loss in the shortfall's scenarios (currency)")
+    for panel in axes:
+        if np.abs(panel.get_xlim()).max() > 1e4:
+            panel.xaxis.set_major_formatter(EngFormatter(sep=""))
     return axes

@@ -24,7 +24,10 @@ _SMALLEST_BATCH, _MOST_BATCHES = 8, 128  # a batch is the most that a crash can 
 _SAME_PRICE = 1e-9  # of an output's largest price: what another processor may round differently
 _DRAWS = 4  # prices of one point, from which a noisy pricer's scatter is judged
 _CHANGED = 6  # times a noisy pricer's own scatter: a gap that chance does not give
+_OUTAGE = 3  # batches that raise in a row, when no call is left to see if the pricer is down
+# Writes do not wait for the disk, which would take longer than most pricers; they outlive a kill.
 _TABLES = """
+    PRAGMA synchronous = OFF;
     CREATE TABLE IF NOT EXISTS calls (name, point, price, ndim, PRIMARY KEY (name, point));
     CREATE TABLE IF NOT EXISTS notes (name PRIMARY KEY, json);
 """
@@ -154,6 +157,8 @@ class Purse:
 
     def __init__(self, budget: float = math.inf, n_jobs: int | None = 1) -> None:
         self.budget, self.n_jobs, self.asked, self.paid = budget, n_jobs, 0, 0
+        self._raised = 0  # batches in a row
+        self._seen: dict[PaidCalls, set[int]] = {}
 
     @property
     def left(self) -> int:
@@ -165,10 +170,11 @@ class Purse:
         for calls, points in requests:
             distinct = points[list({key: row for row, key in enumerate(_keys(points))}.values())]
             wanted.append((calls, distinct[calls.find(distinct) < 0]))
-            self.asked += len(distinct)
         answers = self.price_anew(wanted, keep=True)
         for number, (calls, points) in enumerate(requests):
-            rows = calls.find(points)
+            rows, seen = calls.find(points), self._seen.setdefault(calls, set())
+            self.asked += len(set(rows[rows >= 0].tolist()) - seen) + int((rows < 0).sum())
+            seen.update(rows.tolist())
             answers[number] = np.full((len(rows), *answers[number].shape[1:]), np.nan)
             if len(calls.prices):
                 answers[number][rows >= 0] = calls.prices[rows[rows >= 0]]
@@ -195,6 +201,7 @@ class Purse:
             ):
                 calls, earlier = requests[number][0], parts[number]
                 calls.n_calls += len(batch)
+                self._raised = (self._raised + 1) * isinstance(answer, Exception)
                 if isinstance(answer, Exception):
                     done = np.concatenate(earlier or [np.empty(0)])
                     calls.keep(requests[number][1][: len(done)], done)
@@ -223,12 +230,12 @@ class Purse:
 
         rows = [attempt(point) for point in batch] if len(batch) > 1 else [None]
         known = [row for row in rows if row is not None]
-        if (
-            not known
-            and len(calls.points)
-            and (self.paid >= self.budget or attempt(calls.points[0]) is not None)
-        ):
-            known = [calls.prices[:1]]
+        if not known and len(calls.points):
+            if self.paid >= self.budget:
+                alive = self._raised < _OUTAGE
+            else:
+                alive = attempt(calls.points[0]) is not None
+            known = [calls.prices[:1]] * alive
         if not known:
             raise ValueError(
                 f"{calls.name} raised {type(error).__name__}: {error} on scenarios between "

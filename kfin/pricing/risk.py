@@ -2,7 +2,6 @@
 
 from collections.abc import Hashable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -15,9 +14,6 @@ from kfin.pricing.learning.study import SHORTFALL_LEVEL, VAR_LEVEL
 from kfin.pricing.paid import Cache, Purse, refuse_failures
 from kfin.pricing.trade import Trades, as_trades
 from kfin.results import ShownAsTable, as_html, as_text, draw, labelled
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 _NO_DESK, _WHOLE_BOOK = "no desk", "whole book"
 _NORMAL_95 = 1.96
@@ -112,7 +108,7 @@ class RiskReport(ShownAsTable):
     def _repr_html_(self) -> str:
         return f"{as_html(self.summary())}<p>{'<br>'.join(self.notes())}</p>"
 
-    def plot(self) -> "Axes":
+    def plot(self) -> np.ndarray:
         """The PnL's histogram with its VaR and shortfall, and the largest contributions."""
         return draw("extrapolation.risk", self)
 

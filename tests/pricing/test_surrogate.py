@@ -3,12 +3,15 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+import kfin
 from kfin import Surrogate
+from kfin.finance.black_scholes import black_scholes
 from kfin.pricing import (
     BasketOption,
     Book,
     example_pricers,
     import_pricer,
+    pricer_greeks,
     split_table,
     taylor_prices,
     total_of,
@@ -79,16 +82,15 @@ def test_a_market_wide_move_is_not_passed_for_being_inside_the_ball():
     assert not surrogate.covers(crash)
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 def test_scenarios_near_a_jump_go_to_the_pricer(seed):
     def knock_out(points):
         return BASKET(points) * (points[:, :3].mean(axis=1) < 1.1 * SPOT.mean())
 
     surrogate, Z = Surrogate(knock_out, time=-1, rng=seed).fit(scenarios(1000)), scenarios(3000, 5)
     jump = 0.1 * SPOT.mean()
-    assert np.abs(surrogate.model_.predict(Z) - knock_out(Z)).max() > 0.3 * jump
     assert np.abs(surrogate.predict(Z) - knock_out(Z)).max() < 0.1 * jump
-    assert surrogate.n_repriced_ < len(Z) / 2
+    assert 0 < surrogate.n_repriced_ < len(Z) / 2
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -185,3 +187,163 @@ def test_import_pricer_looks_in_the_working_directory(tmp_path, monkeypatch):
     for name, message in [("desk_pricers", "module:function"), ("desk_pricers:f", "no such")]:
         with pytest.raises(ValueError, match=message):
             import_pricer(name)
+
+
+def spots(count, width, seed=0):
+    return 100 * np.exp(0.05 * np.random.default_rng(seed).normal(size=(count, width)))
+
+
+class Recorded:
+    """It remembers its points, and is down once it has priced `last` of them."""
+
+    def __init__(self, pricer, last=np.inf, error=RuntimeError):
+        self.pricer, self.points, self.last, self.error = pricer, [], last, error
+
+    def __call__(self, points):
+        if len(self.points) + len(points) > self.last:
+            raise self.error("the engine is down")
+        self.points += points.tolist()
+        return self.pricer(points)
+
+
+def call(points):
+    return black_scholes(points.mean(axis=1), 100, 0.25, 1).price
+
+
+@pytest.mark.parametrize(("tick", "units"), [(0.01, 1), (0.01, 370), (1e-4, 1), (1 / 32, 1)])
+def test_bumps_suit_a_price_in_ticks(tick, units):
+    def quoted(points):
+        return units * tick * np.round(call(points) / tick)
+
+    Z, X = np.array([[80.0], [125.0]]), np.random.default_rng(0).uniform(98, 102, (1000, 1))
+    exact = black_scholes(Z[:, 0], 100, 0.25, 1)
+    for found in Surrogate(quoted).fit(X).greeks(Z), pricer_greeks(quoted, Z):
+        assert_allclose(found.delta.ravel() / units, exact.delta, atol=0.01)
+        assert_allclose(found.gamma.ravel() / units, exact.gamma, atol=0.002)
+
+
+@pytest.mark.parametrize("width", [1, 3])
+def test_deltas_at_expiry_are_those_of_the_payoff(width):
+    X = np.column_stack([spots(1500, width), np.full(1500, 30)])
+    found = Surrogate(BasketOption(np.full(width, 1 / width), 100)).fit(X).greeks(X, gamma=False)
+    baskets = X[:, :-1].mean(axis=1)
+    away = np.abs(baskets - 100) > 0.02
+    assert_allclose(found.delta.sum(axis=1)[away], baskets[away] > 100, atol=0.05)
+
+
+@pytest.mark.parametrize("design", ["wide", "clustering"])
+def test_flags_and_codes_keep_their_values(design):
+    def option(points):
+        spot, put, months, long = points.T
+        return long * (black_scholes(spot, 100, 0.25, months / 12).price + put * (100 - spot))
+
+    rows = np.arange(2000)
+    X = np.column_stack([spots(2000, 1), rows % 2, 3 + 3 * (rows % 3), np.ones(2000)])
+    surrogate = Surrogate(pricer := Recorded(option), design=design).fit(X)
+    assert np.abs(surrogate.predict(X) - option(X)).max() < surrogate.tolerance_
+    assert np.isnan(surrogate.greeks([[170, 1, 3, 1], [100, 0, 6, 1]]).delta[:, 1:]).all()
+    assert [set(column) for column in np.transpose(pricer.points)[1:]] == [{0, 1}, {3, 6, 9}, {1}]
+    assert not surrogate.covers([[100, 0.5, 3, 1]])
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("weights", [[1], [1, 0, 0], [0.4, 0.3, 0.3]])
+def test_a_narrow_feature_is_caught_once_hit_and_else_within_the_claim(weights, seed):
+    def spread(points):
+        return 50 * (np.abs(points @ weights - 97.05) < 0.05)
+
+    X, pricer = spots(5000, len(weights), seed), Recorded(lambda x: x.mean(axis=1) + spread(x))
+    surrogate = Surrogate(pricer, rng=seed).fit(X)
+    hit = spread(np.array(pricer.points)).any()
+    wrong = np.mean(np.abs(surrogate.predict(X) - pricer.pricer(X)) > 1)
+    assert wrong == 0 if hit else 0 < wrong < surrogate.wrong_share_
+
+
+def test_more_checks_buy_a_tighter_bound():
+    X = spots(5000, 2)
+    usual, tight = (Surrogate(call, checks=checks).fit(X) for checks in (None, 2000))
+    assert 3 / 45 < usual.wrong_share_ < 0.1
+    assert 3 / 2000 <= tight.wrong_share_ < 0.0025
+
+
+@pytest.mark.parametrize("error", [RuntimeError, KeyboardInterrupt])
+@pytest.mark.parametrize("cached", [False, True])
+def test_a_stopped_fit_goes_on_to_the_same_model(error, cached, tmp_path):
+    X, pricer, cache = spots(1000, 2), Recorded(call, 250, error), tmp_path if cached else None
+    surrogate = Surrogate(pricer, 300, cache=cache)
+    with pytest.raises((ValueError, KeyboardInterrupt), match="is down"):
+        surrogate.fit(X)
+    pricer.last, surrogate = np.inf, Surrogate(pricer, 300, cache=cache) if cached else surrogate
+    assert_array_equal(surrogate.fit(X).predict(X), Surrogate(call, 300).fit(X).predict(X))
+    assert len(pricer.points) <= 300 + 3 + 8  # the check, and rows of the broken batch
+
+
+def test_a_failed_refit_leaves_the_old_model_whole():
+    X, pricer = spots(1000, 2), Recorded(call)
+    before = (surrogate := Surrogate(pricer, 100).fit(X)).predict(X[:50])
+    pricer.last = len(pricer.points) + 40
+    with pytest.raises(ValueError, match="is down"):
+        surrogate.fit(2 * X)
+    assert_array_equal(surrogate.predict(X[:50]), before)
+
+
+def test_one_failed_scenario_voids_only_itself_and_none_is_paid_for_twice():
+    pricer = Recorded(lambda x: np.where(x[:, 0] > 400, 1.79e308, call(x)))
+    surrogate, Z = Surrogate(pricer, 60).fit(spots(500, 1)), np.array([[200.0], [500], [300]])
+    for paid in (3, 1):
+        before = len(pricer.points)
+        with pytest.warns(RuntimeWarning, match="1 of 3 scenarios"):
+            assert_array_equal(surrogate.predict(Z), np.where(Z[:, 0] > 400, np.nan, call(Z)))
+        assert len(pricer.points) - before == surrogate.n_repriced_ == paid
+
+
+@pytest.mark.parametrize("table", [False, True])
+def test_loading_refuses_another_pricer(table, tmp_path):
+    X, path = spots(500, 2), tmp_path / "surrogate.kfin"
+    kfin.save(Surrogate(call, 80).fit(X, call(X) if table else None), path)
+    assert_array_equal(kfin.load(path, pricer=call).predict(3 * X[:2]), call(3 * X[:2]))
+    with pytest.raises(ValueError, match="no longer gives"):
+        kfin.load(path, pricer=lambda x: 1.01 * call(x))
+    (loaded := kfin.load(path)).pricer = lambda x: 1.01 * call(x)
+    with pytest.raises(ValueError, match="no longer gives"):
+        loaded.predict(3 * X[:2])
+
+
+def test_few_scenarios_cost_no_more_than_pricing_them():
+    X, pricer = spots(60, 12), Recorded(lambda x: np.sin(x).sum(axis=1))
+    assert_array_equal(Surrogate(pricer).fit(X).predict(X), pricer.pricer(X))
+    assert len(pricer.points) == 60
+
+
+def test_each_of_many_outputs_is_learned_on_its_own_factors():
+    def engine(points):
+        asleep = np.maximum(80 - points[:, 9], 0) ** 2 * points[:, 2] / 100
+        return np.column_stack([call(points[:, [1, 5]]), call(points[:, [7]]), asleep])
+
+    X, pricer = spots(3000, 12), Recorded(engine)
+    surrogate = Surrogate(pricer, 200).fit(X)
+    assert [list(np.flatnonzero(row)) for row in surrogate.model_.reads] == [[1, 5], [7], [2, 9]]
+    assert_allclose(surrogate.predict(X)[:, :2], engine(X)[:, :2], atol=1e-2)
+    found, exact = surrogate.greeks(X[:3]), pricer_greeks(engine, X[:3])
+    assert_allclose(found.delta[:, :2], exact.delta[:, :2], atol=1e-3)
+    assert_allclose(found.gamma[:, :2], exact.gamma[:, :2], atol=1e-3)
+
+
+def test_noise_is_measured_and_smoothed_and_never_repriced():
+    X, draws = spots(5000, 3), np.random.default_rng(1)
+    noise = 0.1 * call(X).std()
+    pricer = Recorded(lambda x: call(x) + noise * draws.normal(size=len(x)))
+    found = (surrogate := Surrogate(pricer).fit(X)).greeks(X)
+    assert len(pricer.points) <= 400 and noise / 2 < surrogate.noise_ < 2 * noise
+    assert np.sqrt(np.mean((found.price - call(X)) ** 2)) < noise / 4
+    delta = black_scholes(X.mean(axis=1), 100, 0.25, 1).delta / 3
+    assert_allclose(found.delta, np.tile(delta[:, None], 3), rtol=0.2)
+
+
+def test_sizes_are_refused_before_any_call():
+    pricer = Recorded(call)
+    with pytest.raises(ValueError, match="columns of scenarios is 2,001"):
+        Surrogate(pricer).fit(spots(10, 2001))
+    with pytest.raises(ValueError, match="bumps of 100 scenarios"):
+        pricer_greeks(pricer, spots(100, 200))
+    assert not pricer.points

@@ -30,7 +30,7 @@ def stream(rng: Seed) -> np.random.Generator:
     return np.random.default_rng(0 if rng is None else copy.deepcopy(rng))
 
 
-def _few_values(scenarios: Array, time: int | None) -> dict[int, Array]:
+def few_values(scenarios: Array, time: int | None) -> dict[int, Array]:
     """The values of each column that has few. A constant 1 is taken for a flag."""
     levels = {}
     for column, values in enumerate(scenarios.T):
@@ -68,7 +68,7 @@ class Shape:
         tailed = ~constant & (
             (squares**2).mean(axis=0) > _FLAT_KURTOSIS * squares.mean(axis=0) ** 2
         )
-        levels = _few_values(scenarios, time)
+        levels = few_values(scenarios, time)
         tailed[[*levels, *([] if time is None else [time])]] = False
         values = scenarios[:, tailed]
         logged = (low[tailed] > 0) & (np.log(np.maximum(values, 1e-300)).std(axis=0) < _LOG_SPREAD)

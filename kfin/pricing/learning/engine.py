@@ -28,6 +28,8 @@ _NOISY_EXTRA = 95  # calls more by default, since noise must be averaged
 _ROUNDS, _ROUND = 3, 80  # of refinement, and the calls of one beyond a default budget
 _SURVEYED = 10_000  # scenarios among which failures are sought
 _SUSPECTS, _STRIDE = 4, 0.4  # the worst misses, and how far around them to look, in deviations
+_RINGING = 0.03  # of the scenarios: if more fail, a smooth kernel may be ringing round a jump
+_CLIFF = 150  # tolerances per standard deviation: a fit so steep is bridging a jump
 _GROSS = 2  # tolerances: a miss that may be a feature of its own
 
 
@@ -45,6 +47,7 @@ class Judged:
 
     model: KernelRegressor | OutputFits
     shape: Shape
+    scenarios: Array
     points: Array
     prices: Array
     unpriced: Array
@@ -83,21 +86,34 @@ class Judged:
         return list(self._parts())
 
     def _parts(self) -> Iterator[Part]:
-        tested, width = np.vstack([self.checks, self.unpriced]), self.points.shape[1]
+        width = self.points.shape[1]
         for outputs, columns, model in pieces(self.model):
             groups, widen = np.array_split(outputs, len(model.expansions_)), np.eye(width)[columns]
             for expansion, own in zip(model.expansions_, groups, strict=True):
                 sizes = self.sizes(np.vstack([expansion.residuals, self.errors[:, own]]), own)
-                points = np.vstack([expansion.left_out() @ widen, tested])
-                yield Part(
-                    expansion.axes() @ widen,
-                    points,
-                    np.append(sizes, np.full(len(self.unpriced), np.inf)),
-                )
+                barred = self.unpriced
+                if sizes.max() > 1 / 4:
+                    barred = np.vstack([barred, self._cliffs(model, columns, outputs, own)])
+                points = np.vstack([expansion.left_out() @ widen, self.checks, barred])
+                sizes = np.append(sizes, np.full(len(barred), np.inf))
+                yield Part(expansion.axes() @ widen, points, sizes)
+
+    def _cliffs(
+        self, model: KernelRegressor, columns: np.ndarray, outputs: np.ndarray, own: np.ndarray
+    ) -> Array:
+        """Scenarios on a jump. Close pairs on each side of it hide it when one point is left out."""
+        values = self.scenarios[:, columns]
+        slopes = model.gradient(values).reshape(len(values), len(outputs), -1)
+        slopes = np.abs(slopes[:, np.isin(outputs, own)] * values.std(axis=0)).max(axis=2)
+        return self.scenarios[(slopes > _CLIFF * self.tolerance[own]).any(axis=1)]
 
     @cached_property
     def region(self) -> Region:
         return Region.around(np.vstack([self.points, self.checks]), self.shape, self.parts)
+
+    @cached_property
+    def failing_share(self) -> float:
+        return float(np.mean(~self.region.holds(self.scenarios)))
 
     def rmse(self) -> Array:
         """Noise is not the fit's error, but a share of it, the leverage, passes into the fit."""
@@ -136,11 +152,12 @@ def judge_table(
     unpriced, scenarios, prices = scenarios[failed], scenarios[~failed], prices[~failed]
     rows, shares = choose_checks(shape.radii(scenarios), min(count, len(scenarios) // 2), rng)
     points, values = np.delete(scenarios, rows, axis=0), np.delete(prices, rows, axis=0)
-    model = fit_outputs(points, values, np.ones(1, bool), exact=False)
+    model = KernelRegressor().fit(points, values)
     noise = np.zeros(prices[0].size)
     return Judged(
         model,
         shape,
+        scenarios[:_SURVEYED],
         points,
         values,
         unpriced,
@@ -198,6 +215,7 @@ class EngineStudy:
         empty = Judged(
             KernelRegressor(),
             self.shape,
+            scenarios[:_SURVEYED],
             scenarios[:0],
             truth[:0],
             scenarios[rows[~priced]],
@@ -251,13 +269,15 @@ class EngineStudy:
             np.concatenate([judged.prices, prices[priced]]),
         )
         unpriced = np.vstack([judged.unpriced, new[~priced]])
-        return replace(
-            judged,
-            model=fit_outputs(points, values, reads),
-            points=points,
-            prices=values,
-            unpriced=unpriced,
+        grown, noisy = (
+            replace(judged, points=points, prices=values, unpriced=unpriced),
+            judged.noise.any(),
         )
+        smooth = replace(grown, model=fit_outputs(points, values, reads, noisy))
+        if not len(judged.points) or not reads.all() or smooth.failing_share < _RINGING:
+            return smooth
+        rough = replace(grown, model=fit_outputs(points, values, reads, noisy, "exponential"))
+        return min(smooth, rough, key=lambda fit: fit.failing_share)
 
     def _refine(self, judged: Judged, reads: np.ndarray, own_budget: bool) -> Judged:
         """Spend what is left on the scenarios that would otherwise go to the pricer."""
@@ -306,9 +326,10 @@ class EngineStudy:
         prices = np.concatenate([judged.prices, judged.truth]).reshape(len(priced), -1)
         sizes = np.zeros(len(priced))
         for part in judged.parts:
-            for row in np.flatnonzero(np.isfinite(part.sizes) & (part.sizes > _GROSS)):
+            own = np.nan_to_num(part.sizes, posinf=0)
+            for row in np.flatnonzero(own > _GROSS):
                 twin = np.square((priced - part.points[row]) @ part.axes.T).sum(axis=1).argmin()
-                sizes[twin] = max(sizes[twin], part.sizes[row])
+                sizes[twin] = max(sizes[twin], own[row])
         suspects = np.argsort(-sizes)[: min(_SUSPECTS, np.count_nonzero(sizes))]
         if self.narrow is not None or not len(suspects):
             return

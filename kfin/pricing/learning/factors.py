@@ -19,7 +19,7 @@ Search: TypeAlias = Generator[Array, Array, None]  # yields points, and is sent 
 
 _BEYOND = 1.5  # times the largest move: where a trade that is flat in every scenario is sought
 _ROUNDING = 1e-11  # of a price: a smaller change may come from the order of a sum
-_NOISES = 5  # times the noise: a change that two draws do not make by chance
+_NOISES = 7  # times the noise, itself roughly measured: a change that two draws do not make by chance
 
 
 def probes(scenarios: Array, shape: Shape, rng: np.random.Generator) -> Probes:
@@ -76,8 +76,11 @@ def _search(pairs: Probes, noise: Array, found: np.ndarray, unsettled: np.ndarra
     """Each pair is walked with the known factors held still, until that finds nothing more."""
     for number, (start, end) in enumerate(pairs):
         while len(columns := np.flatnonzero(~found.all(axis=0) & (start != end))):
+            before = found.sum()
             yield from _walk(start, end, columns, noise, found, unsettled, first=number == 0)
-            if number == 0 or not found.all(axis=0)[columns].any():
+            if number and len(found) > 1 and found.sum() == before:
+                return  # several outputs hold nothing still, so the walk back would show no more
+            if number == 0 or len(found) > 1 or found.sum() == before:
                 break
     unsettled[:] = False
 

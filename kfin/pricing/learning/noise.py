@@ -10,6 +10,7 @@ from kfin.checks import Array
 _NEAR = np.array([0.0, 0.17, 0.43, 0.59, 0.83, 1.0])
 _FAR = np.array([0.05, 0.11, 0.2, 0.26, 0.33, 0.41, 0.46, 0.55])
 _SMOOTH = 1e-5  # of the prices' range on the short line: a scatter that is only float rounding
+_ALIKE = 10  # how far two estimates of one noise can differ, from so few prices
 FINE = 1e-3  # of a column's scale: the short line, and the bump for an exact pricer
 NOISE_CALLS = len(_NEAR) + 2 * len(_FAR)  # at most
 
@@ -27,12 +28,11 @@ def measure_noise(price: Callable[[Array], Array], point: Array, scales: Array) 
     if exact.all() or (exact.any() and not spread[~exact].any()):
         return np.zeros(len(exact))
     sides = np.array([_scatter(price, point, side * direction, _FAR)[0] for side in (1, -1)])
-    rough = sides > 1e-12 * size
-    # A side that is flat says nothing of ticks, and one that is straight says that there are none.
-    ticks = np.where(rough.all(axis=0), sides.min(axis=0), sides.max(axis=0) * (spread == 0))
-    fresh = np.sqrt((scatter**2 + 2 * (sides**2).sum(axis=0)) / 5)  # by degrees of freedom
-    alike = sides.max(axis=0) < 10 * scatter
-    return np.where(exact | ~rough.any(axis=0), 0, np.where(alike, fresh, ticks))
+    pooled = np.sqrt((scatter**2 + 2 * (sides**2).sum(axis=0)) / 5)  # by degrees of freedom
+    fresh = np.where(sides.max(axis=0) < _ALIKE * scatter, pooled, 0)
+    ticks = np.where(spread > 0, np.minimum(_ALIKE * scatter, sides.min(axis=0)), sides.min(axis=0))
+    rough = ~exact & (size > 0) & (sides.min(axis=0) > 1e-12 * size)
+    return np.where(rough, np.where(fresh > 0, fresh, ticks), 0)
 
 
 def _scatter(

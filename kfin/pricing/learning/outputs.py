@@ -11,6 +11,8 @@ from kfin.parallel import progress
 from kfin.rkhs.regression import KernelRegressor
 from kfin.storage import storable
 
+_QUADRATIC_COLUMNS = 3  # up to here a quadratic trend is cheap, and steadies gammas against noise
+
 
 class Piece(NamedTuple):
     """A fit of some outputs on some columns."""
@@ -53,17 +55,18 @@ def _groups(reads: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
 
 
 def fit_outputs(
-    points: Array, prices: Array, reads: np.ndarray, exact: bool = True
+    points: Array, prices: Array, reads: np.ndarray, noisy: bool, kernel: str = "auto"
 ) -> KernelRegressor | OutputFits:
-    """One regressor if every output reads every column. If `exact`, every point is a centre."""
-    centres = len(points) if exact else None
+    """One regressor if every output reads every column."""
+
+    def fit(X: Array, y: Array) -> KernelRegressor:
+        degree = 2 if noisy and X.shape[1] <= _QUADRATIC_COLUMNS else 1
+        return KernelRegressor(kernel, degree=degree, n_centres=len(X)).fit(X, y)
+
     if reads.all():
-        return KernelRegressor(n_centres=centres).fit(points, prices)
-    models = [
-        KernelRegressor(n_centres=centres).fit(points[:, columns], prices[:, outputs])
-        for outputs, columns in progress(_groups(reads), "Fitting")
-    ]
-    return OutputFits(reads, models)
+        return fit(points, prices)
+    groups = progress(_groups(reads), "Fitting")
+    return OutputFits(reads, [fit(points[:, own], prices[:, outputs]) for outputs, own in groups])
 
 
 def pieces(model: KernelRegressor | OutputFits) -> Iterator[Piece]:

@@ -19,6 +19,7 @@ _BATCH_VALUES = 2**17
 _COMPONENTS = 3  # principal ones, along which a market moves as a whole
 _SLAB_LENGTH = 0.05  # of a fit's longest axis: along a shorter one it hardly varies
 _MARGIN = 0.1  # of the scenarios' reach, so that another draw of them seldom falls outside
+_CELL = 0.02  # of the reach below: points closer than this count as one
 _SLOPE_REACH = 2.0  # typical distances: over so long, a slope's error may add up to a tolerance
 
 
@@ -47,6 +48,10 @@ class Misses:
             gaps = KDTree(places).query(places, min(3, len(places)))[0][:, -1]
             reach = _SLOPE_REACH * np.sqrt(places.var(axis=0).sum()) + 1e-300
             sizes = sizes / np.clip(gaps / reach, 1e-3, 1)
+            # A tight cluster speaks as its worst point, or it would hide the misses around it.
+            worst = np.argsort(-sizes)
+            cells = np.unique(np.floor(places[worst] / (_CELL * reach)), axis=0, return_index=True)
+            places, sizes = places[worst[cells[1]]], sizes[worst[cells[1]]]
         return cls(part.axes.T, places, sizes)
 
     def near(self, points: Array) -> np.ndarray:

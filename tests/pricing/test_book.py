@@ -1,0 +1,228 @@
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.stats import ks_2samp, spearmanr
+
+import kfin
+from kfin import BookSurrogate, Trade, risk_report
+from kfin.finance.tail import expected_shortfall, value_at_risk
+from kfin.pricing import example_book, example_market, pricer_greeks
+from kfin.pricing.learning.doubt import Doubt
+
+PRICES = kfin.load_dataset("us20").iloc[-500:, :4]
+TODAY, SCENARIOS = example_market(PRICES, 4000, rng=0)
+TRADES = example_book(TODAY, 6, rng=0)
+
+
+class Counted:
+    """A trade's pricer on its own columns, or on all of them. The book is down after `last`."""
+
+    def __init__(self, trade, tally, declared=True, factor=1.0):
+        self.trade, self.tally, self.factor, self.calls = trade, tally, factor, 0
+        self.columns = slice(None) if declared else TODAY.index.get_indexer(trade.factors)
+
+    def __call__(self, points):
+        if self.tally["calls"] + len(points) > self.tally["last"]:
+            raise RuntimeError("the grid is down")
+        self.calls += len(points)
+        self.tally["calls"] += len(points)
+        return self.factor * self.trade.pricer(points[:, self.columns])
+
+
+def counted(declared=True, last=np.inf):
+    tally = {"calls": 0, "last": last}
+    return tally, {
+        name: Trade(
+            Counted(trade, tally, declared), trade.factors if declared else None, trade.desk
+        )
+        for name, trade in TRADES.items()
+    }
+
+
+def values(rows, trades=TRADES):
+    priced = {name: t.pricer(rows[list(t.factors)].to_numpy()) for name, t in trades.items()}
+    return pd.DataFrame(priced, rows.index)
+
+
+PNL = values(SCENARIOS) - values(TODAY.to_frame().T).to_numpy()
+TOTAL = PNL.sum(axis=1)
+
+
+def rmse(estimate, truth):
+    return np.sqrt(np.mean((estimate.sum(axis=1) - truth.sum(axis=1)) ** 2))
+
+
+@pytest.fixture(scope="module")
+def saved(tmp_path_factory):
+    path = tmp_path_factory.mktemp("book") / "book.kfin"
+    kfin.save(BookSurrogate(TRADES, 360).fit(SCENARIOS), path)
+    return path
+
+
+@pytest.mark.parametrize(("declared", "budget"), [(True, 270), (False, None)])
+def test_the_report_agrees_with_full_revaluation_within_its_budget(declared, budget):
+    tally, trades = counted(declared)
+    report = risk_report(trades, SCENARIOS, TODAY[::-1], budget)
+    assert tally["calls"] == report.valuations <= (budget or 600)
+    assert rmse(report.pnl, PNL) < 0.005 * TOTAL.std() and report.accurate
+    assert 1 / 1.5 < report.error / rmse(report.pnl, PNL) < 4
+    assert report.var == pytest.approx(value_at_risk(TOTAL), rel=0.003)
+    assert report.shortfall == pytest.approx(expected_shortfall(TOTAL), rel=0.003)
+    exact = -PNL.loc[TOTAL.nsmallest(100).index].mean()
+    assert_allclose(report.contributions, exact, atol=0.0025 * report.shortfall)
+    desks = report.contributions.groupby({name: t.desk for name, t in TRADES.items()}).sum()
+    assert_allclose(report.desk_contributions[desks.index], desks)
+    assert desks.sum() == pytest.approx(report.shortfall)
+    found = report.book.summary()["factors"].str.split(", ").map(set)
+    assert list(found) == [set(trade.factors) for trade in TRADES.values()]
+
+
+def test_a_knock_in_that_is_flat_today_is_found():
+    X = 100 * np.exp(0.05 * np.random.default_rng(0).normal(size=(3000, 30)))
+    trades = {
+        "knock-in": lambda x: np.maximum(88 - x[:, 20], 0) * x[:, 3],
+        "with a stock": lambda x: x[:, 7] + np.maximum(x[:, 11] - 113, 0) * x[:, 25] / 100,
+        "cash": lambda x: np.ones(len(x)),
+    }
+    book = BookSurrogate(trades).fit(X)
+    assert [list(p.factors) for p in book.positions_.values()][:2] == [[3, 20], [7, 11, 25]]
+    truth = np.column_stack([pricer(X) for pricer in trades.values()])
+    assert rmse(book.predict(X), truth) < 0.05 * truth.sum(axis=1).std()
+
+
+@pytest.mark.parametrize("declared", [True, False])
+@pytest.mark.parametrize("budget", [30, 47])
+def test_a_budget_that_is_too_small_is_kept_and_said_to_be(budget, declared):
+    tally, trades = counted(declared)
+    report = risk_report(trades, SCENARIOS, TODAY, budget)
+    assert tally["calls"] <= budget and "too small" in repr(report)
+
+
+@pytest.mark.parametrize("count", [3, 40, 105])
+def test_few_scenarios_never_cost_more_than_full_revaluation(count):
+    tally, trades = counted(declared=False)
+    report = risk_report(trades, SCENARIOS[:count], TODAY)
+    assert tally["calls"] <= 6 * (count + 1)
+    assert_allclose(report.pnl, PNL[:count], atol=1e-6 if count < 100 else 0.02 * TOTAL.std())
+
+
+def test_a_scenario_outside_one_region_reprices_that_trade_alone(saved):
+    tally, trades = counted()
+    book, crash = kfin.load(saved, trades=trades), SCENARIOS[:1].copy()
+    book.predict(SCENARIOS)
+    stock, before = TODAY.index[0], tally["calls"]
+    crash[stock] *= 0.3
+    hit = [name for name, trade in TRADES.items() if stock in trade.factors]
+    for _ in range(2):
+        assert_array_equal(book.predict(crash.iloc[:, ::-1])[hit], values(crash)[hit])
+    assert 0 < tally["calls"] - before == len(hit) < len(TRADES)
+    with pytest.raises(ValueError, match="has no pricers"):
+        kfin.load(saved).predict(crash)
+
+
+def test_greeks_by_trade_and_factor_match_the_pricers(saved):
+    Z = pd.DataFrame([TODAY, 0.4 * TODAY])
+    found = kfin.load(saved, trades=TRADES).greeks(Z, gamma=True)
+    for name, trade in TRADES.items():
+        own, exact = list(trade.factors), pricer_greeks(trade.pricer, Z[list(trade.factors)])
+        delta, moves = found.delta.xs(name, level=1), SCENARIOS[own].std()
+        size = (exact.delta * moves).abs().max(axis=None)
+        assert_allclose(delta[own] * moves, exact.delta * moves, atol=0.02 * size)
+        assert not delta.drop(columns=own).any(axis=None)
+        gamma = found.gamma.loc[(0, name, own[0]), own[0]] - exact.gamma.loc[(0, own[0]), own[0]]
+        assert abs(gamma) * moves.iloc[0] ** 2 < 0.05 * size
+
+
+def test_adding_changing_or_removing_a_trade_refits_it_alone(saved):
+    tally, trades = counted()
+    gone, changed, *kept = TRADES
+    trades["new"], trades[changed].pricer.factor = trades.pop(gone), 2.0
+    book = kfin.load(saved, trades=trades)
+    with pytest.raises(ValueError, match="new, gone or changed"):
+        book.predict(SCENARIOS)
+    found = book.fit(SCENARIOS).predict(SCENARIOS)
+    assert all(trades[name].pricer.calls <= 4 for name in kept)  # two checks, twice
+    assert_array_equal(found[kept], kfin.load(saved).predict(SCENARIOS)[kept])
+    assert rmse(found, values(SCENARIOS, trades)) < 0.005 * TOTAL.std()
+
+
+@pytest.mark.parametrize("cached", [False, True])
+def test_a_small_move_reuses_yesterdays_points(cached, tmp_path):
+    (_, trades), cache = counted(declared=False), tmp_path if cached else None
+    first = risk_report(trades, SCENARIOS, TODAY, cache=cache)
+    today, scenarios = example_market(1.01 * PRICES, 4000, rng=1)
+    second = risk_report(trades if cached else first.book, scenarios, today, cache=cache)
+    truth = values(scenarios) - values(today.to_frame().T).to_numpy()
+    assert second.valuations < first.valuations / 4
+    assert rmse(second.pnl, truth) < 0.005 * TOTAL.std()
+
+
+def test_a_stopped_report_goes_on_from_its_cache(tmp_path):
+    tally, trades = counted(declared=False, last=250)
+    with pytest.raises(ValueError, match="is down"):
+        risk_report(trades, SCENARIOS, TODAY, 300, cache=tmp_path)
+    tally["last"] = np.inf
+    resumed = risk_report(trades, SCENARIOS, TODAY, 300, cache=tmp_path)
+    assert tally["calls"] <= 300 + 2 * 6 + 8
+    assert_allclose(resumed.pnl, risk_report(trades, SCENARIOS, TODAY, 300).pnl, atol=1e-3)
+
+
+def test_the_attribution_test_is_against_full_revaluation():
+    tally, trades = counted()
+    report = risk_report(trades, SCENARIOS[:300], TODAY, 6 * 306, attribution_test=300)
+    ours, theirs = report.pnl.sum(axis=1), TOTAL[:300]
+    expected = [spearmanr(ours, theirs)[0], ks_2samp(ours, theirs)[0]]
+    assert list(report.attribution.iloc[-1, :2]) == pytest.approx(expected)
+    assert expected[0] < 0.999 and tally["calls"] <= 6 * 306
+    rough = {"rough": lambda x: np.sin(1e4 * x[:, 0] * x[:, 1]) ** 5}
+    zones = risk_report(rough, SCENARIOS, TODAY, 290, attribution_test=250).attribution["zone"]
+    assert list(zones) == ["red", "red"]
+
+
+def test_the_sampling_error_is_that_of_normal_theory():
+    X = np.random.default_rng(0).normal(size=(40_000, 1))
+    report = risk_report({"long": lambda x: x[:, 0]}, X, [0])
+    assert report.var_sampling_error == pytest.approx(1.96 * 3.73 / 200, rel=0.25)
+    assert report.shortfall_sampling_error == pytest.approx(1.96 * 3.20 / 200, rel=0.1)
+
+
+def test_a_noisy_trade_is_smoothed_and_one_that_fails_is_counted():
+    X, draws = 100 + 5 * np.random.default_rng(0).normal(size=(3000, 8)), np.random.default_rng(1)
+    trades = {
+        "noisy": lambda x: x[:, 2] + x[:, 5] + 0.5 * draws.normal(size=len(x)),
+        "failing": Trade(lambda x: np.where(x[:, 0] > 112, np.nan, x[:, 0] ** 2 / 200), [0]),
+    }
+    report = risk_report(trades, X, np.full(8, 100))
+    truth = np.c_[X[:, 2] + X[:, 5] - 200, X[:, 0] ** 2 / 200 - 50]
+    assert list(report.book.positions_["noisy"].factors) == [2, 5]
+    assert rmse(report.pnl, truth) < 0.25 and "valuations failed" in repr(report)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"book": {}}, "book is"),
+        ({"book": {"a": 3}}, r"book\['a'\] is 3"),
+        ({"book": {"a": Trade(np.sum, ["gold"])}}, r"'a' has the factors \['gold'\]"),
+        ({"budget": 20}, "budget, for 6 trades, is 20"),
+        ({"budget": 500, "attribution_test": 250}, "with the attribution test"),
+        ({"today": TODAY[1:]}, "today does not have"),
+        ({"scenarios": SCENARIOS.assign(rate=np.nan)}, "scenarios holds nan"),
+    ],
+)
+def test_bad_input_is_refused_before_any_call(arguments, message):
+    tally, trades = counted()
+    with pytest.raises(ValueError, match=message):
+        risk_report(**{"book": trades, "scenarios": SCENARIOS, "today": TODAY} | arguments)
+    assert tally["calls"] == 0
+
+
+def test_the_greedy_choice_is_that_of_the_slow_obvious_version():
+    rng = np.random.default_rng(0)
+    doubt = Doubt(rng.normal(size=(200, 2)), None, 1 + rng.random(200), rng)
+    covariance, offer = doubt.covariance.copy(), doubt.offer(8)
+    for row in offer.rows:
+        best = np.argmax(doubt.weights @ covariance**2 / np.maximum(covariance.diagonal(), 1e-9))
+        assert doubt.rows[best] == row
+        covariance -= np.outer(covariance[best], covariance[best]) / covariance[best, best]
