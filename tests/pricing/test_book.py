@@ -165,7 +165,7 @@ def test_a_stopped_report_goes_on_from_its_cache(tmp_path):
     tally["last"] = np.inf
     resumed = risk_report(trades, SCENARIOS, TODAY, 300, cache=tmp_path)
     assert tally["calls"] <= 300 + 2 * 6 + 8
-    assert_allclose(resumed.pnl, risk_report(trades, SCENARIOS, TODAY, 300).pnl, atol=1e-3)
+    assert_allclose(resumed.pnl, risk_report(trades, SCENARIOS, TODAY, 300).pnl, atol=1e-5 * TOTAL.std())
 
 
 def test_the_attribution_test_is_against_full_revaluation():
