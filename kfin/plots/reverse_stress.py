@@ -56,7 +56,7 @@ def story(result: StressResult) -> np.ndarray:
         panel.set(title=title, xlabel="%" if panel is axes.flat[0] else "in the pricer's units")
         panel.invert_yaxis()
         panel.xaxis.set_major_formatter("{x:,.10g}")
-        panel.locator_params(axis="x", nbins=4)
+        panel.locator_params(axis="x", nbins=3)
     panel.figure.legend(*panel.get_legend_handles_labels(), loc="outside lower center", ncols=4)
     return axes
 

@@ -54,7 +54,7 @@ class Goal(NamedTuple):
 
 def _distinct(points: Array, count: int) -> Array:
     """The first `count` points that each lie in a new direction."""
-    kept = []
+    kept: list[Array] = []
     while len(points) and len(kept) < count:
         kept.append(points[0])
         points = points[1:][unit(points[1:]) @ unit(points[0]) < _SAME_STORY]
@@ -191,7 +191,7 @@ class AtLeast:
 
     def _follow_edge(self, witness: Array, goal: Goal) -> Searches:
         space, best = self.exact.space, witness
-        outer, inner, normals, levels = space.start, witness, [], []
+        outer, inner, normals, levels = space.start, witness, list[Array](), list[float]()
         for _ in range(_CUTS):
             inside, outside, jumps = self._crossing(outer, inner, goal)
             best = min(best, inside, key=length)

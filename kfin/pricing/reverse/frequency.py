@@ -82,7 +82,7 @@ class Census:
     def _count(self, target: Array) -> tuple[float, Array, Array, Array]:
         """The estimate; by stratum its variance, and how far below and above it could be unseen."""
         margins, priced = (target - self.guesses).min(axis=1)[self.rows], self.priced[self.rows]
-        met = (self.values <= target).all(axis=1)[self.rows]
+        met = (target - self.values).min(axis=1)[self.rows] >= 0
         close = np.abs(margins) < self.error
         parts = np.array([priced, met & (margins < 0), ~met & (margins >= 0), close, met & ~priced])
         sampled, gained, lost, doubtful, guessed = np.add.reduceat(parts, self.edges, 1, dtype=int)

@@ -203,5 +203,5 @@ class Inquiry:
         pnl = np.full((len(reached), prices.shape[1]), np.nan)
         pnl[reached] = prices[1:] - prices[0]
         trades = labelled(pnl, index, list(book.positions_))
-        desks = np.array([trade.desk or "no desk" for trade in book.positions_.values()], object)
+        desks = pd.Index([trade.desk or "no desk" for trade in book.positions_.values()])
         return trades, trades.T.groupby(desks, sort=False).sum(min_count=1).T

@@ -117,7 +117,7 @@ class LevelSets:
 
     def reached(self, searches: Searches) -> np.ndarray:
         """Whether each search is on its level set."""
-        return (np.abs(searches.values - searches.targets) <= self.tolerance).all(axis=1)
+        return (np.abs(searches.values - searches.targets) - self.tolerance).max(axis=1) <= 0
 
     def begin(self, points: Array, targets: Array, slopes: Array | None = None) -> Searches:
         """Searches from `points`. Rough `slopes` save pricing exact ones."""
@@ -231,7 +231,7 @@ class LevelSets:
             last_move[rows[closer]] = (trial.points - now.points)[closer]
             rate[rows[~closer]] /= 3
         if self.surface.paid and searches.values.shape[1] == 1:
-            for row in np.flatnonzero(searches.stuck):
+            for row in np.flatnonzero(searches.stuck).tolist():
                 searches[[row]] = self._follow_crease(searches[[row]])
                 searches.stuck[row] = True
         return searches

@@ -43,7 +43,7 @@ def _by_position(
 
 
 def _interval(pair: Interval, name: str) -> tuple[float, float]:
-    if np.shape(pair) != (2,):  # type: ignore[arg-type]
+    if np.array(pair, dtype=object).shape != (2,):
         raise ValueError(f"{name} is {pair!r}; pass (low, high), with None for no limit.")
     low, high = (
         default if value is None or value == default else check_number(value, name)

@@ -210,7 +210,7 @@ class ReverseStress(Model):
         self.spread_ = 2 ** np.floor(np.log2(spread))  # dividing by it loses no digit
         self.tolerance_ = np.maximum(_TOLERANCE * self.spread_, _NOISE_BAND * noise)
         self.bump_ = float(np.clip(_NOISE_BAND * np.sqrt(noise / self.spread_).max(), *_BUMPS))
-        self.is_scalar_ = np.ndim(calls.prices if calls else prices) < 2
+        self.is_scalar_ = np.asarray(calls.prices if calls else prices).ndim < 2
         self.columns_, self.instruments_ = columns, column_labels(prices)
         self.space_, self.origin_, self.scenarios_, self.starts_ = space, origin, table, starts
         self.calls_, self.n_calls_ = calls, purse.paid
@@ -271,8 +271,7 @@ class ReverseStress(Model):
         if losses is not None:
             levels = inquiry.origin_values / self.spread_ - levels
         goals = inquiry.goals(levels)
-        named = isinstance(asked, pd.DataFrame | pd.Series) and len(asked) == len(levels)
-        return inquiry.result(inquiry.closest(goals), goals, asked.index if named else None)
+        return inquiry.result(inquiry.closest(goals), goals, _row_labels(asked, len(levels)))
 
     def ways(self, target: Table) -> StressResult:
         """Every different story found that reaches one target, the most plausible first.
@@ -299,9 +298,7 @@ class ReverseStress(Model):
         inquiry = self._inquiry()
         found = inquiry.lowest(np.sqrt(limits**2 - space.offset**2) + 1e-12)
         goals = inquiry.goals(found.values)._replace(sides=-np.ones_like(found.values))
-        return inquiry.result(
-            found, goals, distances.index if isinstance(distances, pd.Series) else None
-        )
+        return inquiry.result(found, goals, _row_labels(distances, len(limits)))
 
     def sample(self, target: Table, n: int, rng: Seed = None) -> Array | pd.DataFrame:
         """(n, D) scenarios that all reach `target`, from the normal law given that value.
@@ -347,10 +344,15 @@ class ReverseStress(Model):
         return draw("reverse_stress.loss_map", surrogate.prices, self.scenarios_, result, drawn)
 
 
+def _row_labels(asked: Table, count: int) -> pd.Index | None:
+    named = isinstance(asked, pd.DataFrame | pd.Series) and len(asked) == count
+    return pd.DataFrame(asked).index if named else None
+
+
 def _asked(targets: Table | None, losses: Table | None) -> tuple[str, Table]:
     if (targets is None) == (losses is None):
         raise ValueError("Pass either targets or losses.")
-    return ("targets", targets) if losses is None else ("losses", losses)  # type: ignore[return-value]
+    return ("targets", targets) if losses is None else ("losses", losses)
 
 
 def _read_targets(targets: Table, count: int, labels: list[Hashable] | None, name: str) -> Array:

@@ -93,10 +93,11 @@ class StressResult(ShownAsTable):
             "reached": self.reached,
             f"{prefix}value": self.value,
             f"{prefix}error": self.error,
+            "PnL": self.pnl,
             "distance": self.distance,
             "frequency": self.frequency,
-            "at least": pd.DataFrame(self.frequency_interval).iloc[:, 0],
-            "at most": pd.DataFrame(self.frequency_interval).iloc[:, 1],
+            "frequency low": pd.DataFrame(self.frequency_interval).iloc[:, 0],
+            "frequency high": pd.DataFrame(self.frequency_interval).iloc[:, 1],
         }
         tables = [
             pd.DataFrame(part).add_prefix(f"{name} ")

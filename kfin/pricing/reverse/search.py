@@ -190,7 +190,7 @@ class StressSearch:
         if moving.any():
             found[moving] = self.exact.try_landing(guesses.points[moving], guesses[moving])
         misled = length(found.points - guesses.points) > _MISLED * length(guesses.points)
-        for row in np.flatnonzero(moving & (misled | ~self.exact.reached(found))):
+        for row in np.flatnonzero(moving & (misled | ~self.exact.reached(found))).tolist():
             starts, target = [found.points[[row]]], found.targets[[row]]
             found[[row]] = self._descend(self.exact, starts, target, _ROUGH, _FEW_STEPS)[0][:1]
         return found

@@ -140,7 +140,7 @@ class ScenarioSpace:
 
     def allows(self, points: Array) -> np.ndarray:
         """Whether each point is within the bounds."""
-        return (points @ self.walls.normals.T >= self.walls.levels - _SLACK).all(axis=1)
+        return (points @ self.walls.normals.T - self.walls.levels).min(axis=1, initial=0) >= -_SLACK
 
     def confine(self, points: Array, keep: Array | None = None) -> tuple[Array, np.ndarray]:
         """The nearest points within the bounds, and whether each exists.

@@ -46,7 +46,7 @@ def test_the_answer_is_verified_cheap_and_as_plausible_as_on_the_real_pricers(st
         assert pnl.sum() == pytest.approx(-LOSS) and pnl.abs().is_monotonic_decreasing
     direct = kfin.reverse_stress(lambda x: values(x).sum(axis=1), SCENARIOS, result.targets)
     assert result.distance[0] == pytest.approx(direct.distance[0], rel=2e-3)
-    assert result.frequency[0] == pytest.approx(0.01, rel=0.2) and result.summary().shape == (1, 8)
+    assert result.frequency[0] == pytest.approx(0.01, rel=0.2) and result.summary().shape == (1, 9)
 
 
 def test_the_other_questions_are_verified_too(stress):
