@@ -45,11 +45,14 @@ def squared_distances(X: Array, Y: Array) -> Array:
         squared = np.empty((len(X), len(Y)))
         loops.squared_distances(plain(X.T), plain(Y.T), squared)
         return squared
-    middle = Y.mean(axis=0)
-    X, Y = X - middle, Y - middle
-    norms = np.einsum("nd,nd->n", X, X)[:, None] + np.einsum("md,md->m", Y, Y)
-    squared = norms - 2 * (X @ Y.T)
-    squared[squared < _CANCELLATION * norms] = 0
+    right = Y - (middle := Y.mean(axis=0))
+    left = right if X is Y else X - middle  # NumPy halves the work of a symmetric product
+    squared = left @ right.T
+    norms = np.vecdot(left, left)[:, None] + np.vecdot(right, right)
+    squared *= -2
+    squared += norms
+    norms *= _CANCELLATION
+    squared[squared < norms] = 0
     return squared
 
 
@@ -107,7 +110,7 @@ class KernelSum:
 
     A call costs as much per array passed as a small prediction does, so they are packed.
     `linear` has D + 1 columns: the mean, the inverse scale, the trend's P rows, then each term's
-    transform, with its curvature in the last column. `table` has each term's places and then its
+    transform and a row with its curvature last. `table` has each term's places and then its
     weights, and `blocks` its numbers of axes and of centres.
     """
 
@@ -115,25 +118,28 @@ class KernelSum:
         self, kernel: str, mean: Array, inverse_scale: Array, trend: Array, terms: Sequence[Term]
     ) -> None:
         blocks = np.array([(len(term.transform), term.places.shape[1]) for term in terms], np.intp)
-        linear = [np.append(mean, 0), np.append(inverse_scale, 0), trend]
-        self.outputs, self.cost = len(trend), int(blocks[:, 1].sum())
-        axes, most = map(int, blocks.max(axis=0))
-        table = np.zeros((blocks[:, 0].sum() + len(terms) * (1 + self.outputs), most))
-        row = 0
-        for transform, curvature, places, weights in terms:
-            linear.append(np.column_stack([transform, np.full(len(transform), curvature)]))
-            rows = np.vstack([places, weights])
+        self.width, self.outputs, most = len(mean), len(trend), int(blocks[:, 1].max())
+        axis, row, places = 2 + len(trend), 0, int(blocks[:, 0].sum()) + len(terms)
+        linear = np.zeros((axis + places, len(mean) + 1))
+        linear[:2, :-1], linear[2:axis] = (mean, inverse_scale), trend
+        table = np.zeros((places + len(terms) * len(trend), most))
+        for term in terms:
+            rows = np.vstack([term.places, term.weights])
             table[row : (row := row + len(rows)), : rows.shape[1]] = rows
-        self._packed = kernel_number(kernel), blocks, plain(np.vstack(linear)), table
-        self._work = 4 + self.outputs + len(mean) + axes, most
+            linear[axis : (axis := axis + len(term.transform)), :-1] = term.transform
+            linear[axis, -1], axis = term.curvature, axis + 1
+        self._packed = kernel_number(kernel), blocks, linear, table
+        self._work = 1 + len(trend) + len(mean) + len(linear), max(most, loops.FEW_POINTS)
 
     def __call__(self, Z: Array) -> tuple[Array, bool]:
         """The (P, N) values at the first columns of a `plain` Z, and whether those were finite."""
-        out, (rows, width) = np.empty((self.outputs, len(Z))), self._work
-        if len(Z) < loops.FEW_POINTS:
-            work = np.empty((rows, max(width, len(Z))))
+        count, (kernel, blocks, linear, table) = len(Z), self._packed
+        if count < loops.FEW_POINTS:
+            work = np.empty(self._work)
         else:  # rows that start on cache lines are read half again as fast
+            rows = self._work[0]
             spare = np.empty(rows * loops.TILE + _LINE)
             start = -spare.ctypes.data // spare.itemsize % _LINE
             work = spare[start : start + rows * loops.TILE].reshape(rows, -1)
-        return out, loops.evaluate(Z, *self._packed, work, out)
+        out = np.empty((self.outputs, count))
+        return out, loops.evaluate(Z, kernel, blocks, linear, table, work, out)

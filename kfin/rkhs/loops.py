@@ -134,18 +134,6 @@ def _add(factor: float, row: Array, out: Array) -> None:
         out[j] += factor * row[j]
 
 
-@_inner
-def _apply(matrix: Array, points: Array, out: Array, count: int) -> None:
-    """matrix @ points, for the first `count` of them."""
-    for a in range(len(matrix)):
-        row = out[a][:count]
-        for j in range(count):
-            row[j] = 0.0
-        for d in range(len(points)):
-            if matrix[a, d]:
-                _add(matrix[a, d], points[d], row)
-
-
 @_ordered
 def lift(places: Array, curvature: float, heights: Array) -> None:
     """Replace u, in all rows of `places` but the last, by its place on a sphere (see `Metric`)."""
@@ -165,48 +153,44 @@ def lift(places: Array, curvature: float, heights: Array) -> None:
 
 @_ordered
 def evaluate(
-    points: Array,
-    kernel: int,
-    blocks: Indices,
-    linear: Array,
-    table: Array,
-    work: Array,
-    out: Array,
+    Z: Array, kernel: int, blocks: Indices, linear: Array, table: Array, work: Array, out: Array
 ) -> bool:
-    """A `KernelSum`, whose docstring has the layout, at rows of points. False if one is not finite.
+    """A `KernelSum`, whose docstring has the layout, at rows of Z. False if one is not finite.
 
     Each point's terms are added in one order, so its value does not depend on its neighbours.
     """
     outputs, width, finite = len(out), linear.shape[1] - 1, True
-    values, heights, sums = work[0], work[1], work[2 : 2 + outputs]
-    x, rest = work[2 + outputs : 3 + outputs + width], work[3 + outputs + width :]
-    for start in range(0, len(points), TILE):
-        count = min(TILE, len(points) - start)
+    x, mapped = work[2 + outputs :], work[3 + outputs + width :]
+    for start in range(0, len(Z), TILE):
+        count = min(TILE, len(Z) - start)
         for i in range(count):
             x[width, i] = 1.0
             for d in range(width):
-                finite &= math.isfinite(points[start + i, d])
-                x[d, i] = (points[start + i, d] - linear[0, d]) * linear[1, d]
-        _apply(linear[2 : 2 + outputs], x, sums, count)
-        for p in range(outputs):
+                finite &= math.isfinite(Z[start + i, d])
+                x[d, i] = (Z[start + i, d] - linear[0, d]) * linear[1, d]
+        for a in range(len(mapped)):
             for i in range(count):
-                out[p, start + i] = sums[p, i]
-        axis, row = 2 + outputs, 0
+                mapped[a, i] = 0.0
+            for d in range(width + 1):
+                if linear[2 + a, d]:
+                    _add(linear[2 + a, d], x[d], mapped[a][:count])
+        axis, row = outputs, 0
         for block in range(len(blocks)):
             axes, size = blocks[block, 0], blocks[block, 1]
-            places, curvature = rest[: axes + 1], linear[axis, width]
-            _apply(linear[axis : axis + axes], x[:width], places, count)
-            lift(places, curvature, heights[:count])
-            centres = table[row : row + axes + (curvature != 0)]
-            row += axes + 1
-            weights = table[row : row + outputs]
+            curvature = mapped[axis + axes, 0]
+            lift(mapped[axis : axis + axes + 1], curvature, work[1][:count])
+            used = axes + (curvature != 0)
+            places, centres = mapped[axis : axis + used], table[row : row + used]
             _sum_kernels(
-                kernel, places[: len(centres)], count, centres, size, weights, values, sums
+                kernel, places, count, centres, size, table[row + axes + 1 :], work, outputs
             )
             for p in range(outputs):
                 for i in range(count):
-                    out[p, start + i] += heights[i] * sums[p, i]
-            axis, row = axis + axes, row + outputs
+                    mapped[p, i] += work[1, i] * work[2 + p, i]
+            axis, row = axis + axes + 1, row + axes + 1 + outputs
+        for i in range(count):
+            for p in range(outputs):
+                out[p, start + i] = mapped[p, i]
     return finite
 
 
@@ -218,28 +202,26 @@ def _sum_kernels(
     centres: Array,
     size: int,
     weights: Array,
-    values: Array,
-    sums: Array,
+    work: Array,
+    outputs: int,
 ) -> None:
-    """sums[p, i] = Σⱼ weights[p, j] f(|placeᵢ - centreⱼ|²), for i < count and j < size."""
-    if len(values) >= size and count < FEW_POINTS:
+    """work[2 + p, i] = Σⱼ weights[p, j] f(|placeᵢ - centreⱼ|²), for i < count and j < size."""
+    by_point = count < FEW_POINTS and size <= work.shape[1]
+    values = work[0][: size if by_point else count]
+    for p in range(outputs):
         for i in range(count):
-            _distances(places, i, centres, values[:size])
-            profile(kernel, np.intp(0), values[:size])
-            for p in range(len(sums)):
+            work[2 + p, i] = 0.0
+    for k in range(count if by_point else size):
+        _distances(places if by_point else centres, k, centres if by_point else places, values)
+        profile(kernel, np.intp(0), values)
+        for p in range(outputs):
+            if by_point:
                 total = 0.0
                 for j in range(size):
                     total += weights[p, j] * values[j]
-                sums[p, i] = total
-        return
-    for p in range(len(sums)):
-        for i in range(count):
-            sums[p, i] = 0.0
-    for j in range(size):
-        _distances(centres, j, places, values[:count])
-        profile(kernel, np.intp(0), values[:count])
-        for p in range(len(sums)):
-            _add(weights[p, j], values, sums[p][:count])
+                work[2 + p, k] = total
+            else:
+                _add(weights[p, k], values, work[2 + p][:count])
 
 
 @_ordered
@@ -295,8 +277,8 @@ def gram_pullback(
         _distances(places, i, places, values)
         for j in range(i):
             forces[j] = values[j]
-        profile(kernel, np.intp(0), values)
-        profile(kernel, np.intp(1), forces)
+        for order in range(len(work)):
+            profile(kernel, order, work[order][:i])
         own = _share_loads(heights[i], heights, loads[i], values, forces, by_height)
         by_height[i] += own + 2.0 * loads[i, i] * heights[i]
         for a in range(len(places)):

@@ -91,6 +91,12 @@ def test_a_kink_is_not_taken_for_noise(seed):
     assert_allclose(KernelRegressor().fit(X, payoff).predict(X), payoff, atol=1e-5)
 
 
+def test_a_second_fit_forgets_the_first():
+    X, model = points(20, 2), KernelRegressor()
+    for column in X.T:
+        assert_allclose(model.fit(X, column).predict(X), column, atol=1e-12)
+
+
 def test_many_columns():
     X, Z = points(150, 60), points(100, 60, 1)
     assert rmse(KernelRegressor().fit(X, X[:, 0] + 0.1 * X[:, 1] ** 2).predict(Z), Z[:, 0]) < 0.3

@@ -129,57 +129,57 @@ class KernelGenerator(Model):
         if (self.latent_dim or 0) > width:
             raise ValueError(f"latent_dim is {self.latent_dim}; pass at most Y's {width} columns.")
         new = copy(self)  # so that a fit that fails leaves this model whole
-        new.stream_ = rng = np.random.default_rng(self.rng)
+        new.stream_ = np.random.default_rng(self.rng)
         new.columns_, new.scaling_, new.steps_ = column_labels(Y), Scaling.of(data), []
         standard = new.scaling_.standardise(data)
         if self.method == "literal" or not standard.any():
-            new._fit_literal(standard if standard.any() else standard[:2], rng)
+            new._fit_literal(standard if standard.any() else standard[:2])
         else:
             with one_blas_thread if width < _THREADED_COLUMNS else nullcontext():
-                new._fit_restored(standard, rng)
+                new._fit_restored(standard)
         vars(self).update(vars(new))
         return self
 
-    def _pair(self, points: Array, dimension: int, rng: np.random.Generator) -> Array:
+    def _pair(self, points: Array, dimension: int) -> Array:
         """Draw the latent sample, and return `points` in its order."""
         check_point_count(len(points))
-        self.latent_ = normal_points(len(points), dimension, rng)
+        self.latent_ = normal_points(len(points), dimension, self.stream_)
         if dimension == points.shape[1]:
             order = transport_permutation(self.latent_, points, self.cost, self.kernel)
         else:
             start = leading_transport(self.latent_, points)
             energy = energy_matrix(self.latent_, self.kernel)
-            order = energy_permutation(energy, points, start, rng)
+            order = energy_permutation(energy, points, start, self.stream_)
         self.permutation_ = order
         return points[order]
 
-    def _fit_literal(self, standard: Array, rng: np.random.Generator) -> None:
+    def _fit_literal(self, standard: Array) -> None:
         self.latent_dim_ = self.latent_dim or standard.shape[1]
-        paired = self._pair(standard, self.latent_dim_, rng)
+        paired = self._pair(standard, self.latent_dim_)
         self.map_ = KernelMap(self.latent_, paired, self.kernel)
         self.has_trend_ = False
 
-    def _fit_restored(self, standard: Array, rng: np.random.Generator) -> None:
+    def _fit_restored(self, standard: Array) -> None:
         count, width = standard.shape
         variances, axes = principal_axes(standard)
         deviations = np.sqrt(variances)
         white = standard @ (axes / deviations)
         rank = len(variances)
 
-        rows = np.sort(rng.permutation(count)[:_MAPPED_ROWS])
+        rows = np.sort(self.stream_.permutation(count)[:_MAPPED_ROWS])
         self.latent_dim_ = min(self.latent_dim or rank, rank)
         self.has_trend_ = self.latent_dim_ == rank
         if self.has_trend_:
             mapped = min(rank, _MAPPED_COMPONENTS)
-            paired = self._pair(white[rows, :mapped], mapped, rng)
+            paired = self._pair(white[rows, :mapped], mapped)
             self.map_ = _smallest_map(self.latent_, paired - self.latent_, self.kernel)
         else:
-            paired = self._pair(white[rows] * deviations, self.latent_dim_, rng)
+            paired = self._pair(white[rows] * deviations, self.latent_dim_)
             self.map_ = KernelMap(self.latent_, paired / deviations, self.kernel)
         self.permutation_ = rows[self.permutation_]
 
         pilot = _PILOT_DRAWS * (1 if rank <= _MAPPED_COMPONENTS or width > _VERY_WIDE else 2)
-        draws = self._map(normal_points(pilot, self.latent_dim_, rng))
+        draws = self._map(normal_points(pilot, self.latent_dim_, self.stream_))
 
         def restore(step: Step) -> None:
             nonlocal draws

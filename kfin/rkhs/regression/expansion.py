@@ -117,30 +117,25 @@ class Expansion:
         return terms
 
     @cached_property
-    def _fused(self) -> KernelSum | None:
-        if len(self.scaling.mean) > WIDE or len(self.error_scale) > MANY_OUTPUTS:
+    def fused(self) -> KernelSum | None:
+        """All of it as one compiled loop, unless matrix products are faster."""
+        is_wide = len(self.scaling.mean) > WIDE or len(self.error_scale) > MANY_OUTPUTS
+        if is_wide or self.quadratic is not None:
             return None
         units = self.scaling.mean, self.scaling.inverse_scale
         return KernelSum(self.metric.kernel, *units, self.linear.T, self.terms)
 
-    def values(self, Z: Array) -> Array | None:
-        """(N, P) at a `plain` Z, or None if that is not finite."""
-        if self._fused is not None:
-            columns, finite = self._fused(Z)
-            if not finite:
-                return None
-            out = columns.T
-        elif not np.isfinite(Z).all():
-            return None
-        else:
-            x = self.scaling.standardise(Z)
-            lifted, out = Lifted(self.metric, x), x @ self.linear[:-1] + self.linear[-1]
-            heights = lifted.heights / lifted.roots
-            for term, part, height in zip(self.terms, lifted.parts, heights, strict=True):
-                sums = expand(self.metric.kernel, part.T, term.places.T, term.weights.T)
-                out += height[:, None] * sums
+    def values(self, Z: Array) -> Array:
+        """(N, P) at a `plain` Z."""
+        if self.fused is not None:
+            return self.fused(Z)[0].T
+        x = self.scaling.standardise(Z)
+        lifted, out = Lifted(self.metric, x), x @ self.linear[:-1] + self.linear[-1]
+        heights = lifted.heights / lifted.roots
+        for term, part, height in zip(self.terms, lifted.parts, heights, strict=True):
+            sums = expand(self.metric.kernel, part.T, term.places.T, term.weights.T)
+            out += height[:, None] * sums
         if self.quadratic is not None:
-            x = self.scaling.standardise(Z)
             out += np.vecdot(x @ self.quadratic, x).T / 2
         return out
 

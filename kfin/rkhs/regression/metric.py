@@ -87,7 +87,7 @@ class Lifted:
         """The kernel between these points and the other's."""
         total = None
         for block, (left, right) in enumerate(zip(self.parts, other.parts, strict=True)):
-            part = gram(self.metric.kernel, left.T, right.T)
+            part = gram(self.metric.kernel, rows := left.T, rows if left is right else right.T)
             part *= self.heights[block, :, None]
             part *= other.heights[block]
             total = part if total is None else np.add(total, part, out=total)

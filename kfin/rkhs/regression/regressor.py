@@ -206,14 +206,13 @@ class KernelRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
 
     def _few(self, Z: np.ndarray) -> Array | None:
         """The usual small call, without checks that cost more than it does. None if unusual."""
-        state = self.__dict__
-        if state.get("output_shape_") != () or Z.dtype is not _FLOAT:
+        if getattr(self, "output_shape_", None) != () or Z.dtype is not _FLOAT or Z.ndim != 2:
             return None
-        expansion = state["expansions_"][0]
-        if Z.shape[1:] != expansion.scaling.mean.shape or not 0 < len(Z) <= _FEW_ROWS:
+        fused, (count, width) = self.expansions_[0].fused, Z.shape
+        if fused is None or width != fused.width or not 0 < count <= _FEW_ROWS:
             return None
-        values = expansion.values(Z.copy())
-        return None if values is None else values.ravel()
+        values, finite = fused(Z.copy())
+        return values[0] if finite else None
 
     def _points(self, Z: Table) -> Array:
         if not hasattr(self, "expansions_"):
@@ -232,9 +231,7 @@ class KernelRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
 
         def work(rows: slice) -> None:
             Z = plain(points[rows])
-            parts: Any = [
-                e.derivative(order, Z) if order else e.values(Z) for e in self.expansions_
-            ]
+            parts = [e.derivative(order, Z) if order else e.values(Z) for e in self.expansions_]
             np.concatenate(parts, axis=1, out=out[rows])
 
         cost = sum(term.places.shape[1] for e in self.expansions_ for term in e.terms)

@@ -26,7 +26,7 @@ _TURNS = 6  # rounds of realigning, each of which makes a ridge about ten times 
 _TURN_GAIN = 0.3  # of deviance, or 15% of the error: a round that gains less is the last
 _SOLVED = 5e-5  # an error, in standard deviations, at which a second structure is not worth trying
 # If turning cuts the error by the first factor, inputs are mixed; by the second, never apart.
-_TURNED_WELL, _TURNED_FOR_GOOD = 1.3, 8.0
+_TURNED_WELL, _TURNED_FOR_GOOD = 1.3, 50.0
 _LEARNING_COST = 1.5  # in log error, per learned entry per row: between Akaike's and Schwarz's
 _COUNTED_AXIS = 0.1  # of the longest: a shorter axis counts in proportion as learned
 _IDLE_AXIS = 2e-3  # of the longest: a shorter one is dropped, unless the error rises by
