@@ -72,7 +72,7 @@ def _decay(x: float) -> float:
 
 
 @_ordered
-def profile(kernel: int, order: int, values: Array) -> None:
+def profile(kernel: int, order: int | np.intp, values: Array) -> None:
     """Replace squared distances s by f(s), f'(s) or f''(s), for `order` 0, 1 or 2."""
     if kernel == GAUSSIAN:  # exp(-s/2)
         factor = (1.0, -0.5, 0.25)[order]

@@ -62,8 +62,9 @@ def test_projection_is_least_squares_on_its_centres():
     assert model.loo_error_ == pytest.approx(rmse(left_out, 0))
 
 
-@pytest.mark.parametrize("degree", [1, 2])
-def test_gradient_and_hessian_match_differences(degree):
+@pytest.mark.parametrize(("degree", "table"), [(1, 10**7), (2, 10**7), (1, 0)])
+def test_gradient_and_hessian_match_differences(degree, table, monkeypatch):
+    monkeypatch.setattr("kfin.rkhs.regression.derivatives._TABLE_VALUES", table)
     X, Z, step = points(120, 3) * [1, 2, 0.5], points(4, 3, 1), 1e-4
     Y = np.column_stack([smooth(X) + X[:, 2] ** 3, np.tanh(X).sum(axis=1)])
     model = KernelRegressor("matern", regularization=1e-5, degree=degree).fit(X, Y)

@@ -37,7 +37,7 @@ class Trend:
         """The degree falls until the trend leaves enough of the data to the kernels."""
         if degree is None:
             return cls(0, np.zeros((x.shape[1] + 1, 0)))
-        width = np.count_nonzero(x.any(axis=0))
+        width = int(x.any(axis=0).sum())
         sizes = [1, 1 + width, (1 + width) * (2 + width) // 2]
         while degree > 0 and sizes[degree] > _TREND_SHARE * len(x):
             degree -= 1
@@ -162,7 +162,7 @@ class Expansion:
 
     def deviations(self, Z: Array) -> Array:
         """(N, P) expected errors: the power function, scaled to the leave-one-out residuals."""
-        samples = Samples(self.centres, self.coefficients[:, :1], self.trend(self.centres))
+        samples = Samples(self.centres, np.zeros((len(self.centres), 1)), self.trend(self.centres))
         system, x = System(self.metric, self.ridge, samples), self.scaling.standardise(Z)
         pieces = np.array_split(x, 1 + len(x) // _SOLVED_ROWS)
         variances = np.concatenate([system.variance(rows, self.trend(rows)) for rows in pieces])

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from numpy.typing import ArrayLike
 from scipy.linalg import blas, lapack, solve_triangular
 
 from kfin.checks import Array
@@ -32,7 +31,7 @@ class Samples:
     Y: Array
     trend: Array
 
-    def take(self, rows: ArrayLike) -> "Samples":
+    def take(self, rows: np.ndarray | list[int]) -> "Samples":
         return Samples(self.X[rows], self.Y[rows], self.trend[rows])
 
     def thinned(self, count: int) -> "Samples":

@@ -1,0 +1,91 @@
+"""The regressor's error beside its peers', the generator's law, and the energy permutation."""
+
+from collections.abc import Iterator
+from itertools import permutations
+
+import numpy as np
+
+import kfin
+from benchmarks.functions import FAMILIES, Case, cases, gaussian_process, kriging, spline
+from benchmarks.harness import Target
+from kfin.checks import Array
+from kfin.rkhs import energy_matrix, energy_permutation, fidelity
+
+KRIGED_VALUES = 600  # rows × inputs: past them SMT takes minutes a fit
+SEEDS = range(5)
+
+
+def _law(returns: Array, rows: int, columns: int) -> Iterator[Target]:
+    scores = []
+    for seed in SEEDS:
+        rng = np.random.default_rng(seed)
+        start = rng.integers(len(returns) - rows)
+        data = returns[start : start + rows, rng.choice(returns.shape[1], columns, replace=False)]
+        draws = kfin.KernelGenerator(rng=seed).fit(data).sample(200_000, rng=seed)
+        score = fidelity(draws, data)
+        scores.append(
+            [
+                score["largest volatility error"],
+                score["largest correlation error"],
+                abs(score["97.5% shortfall kept"] - 1),
+                score["distance from the data"],
+            ]
+        )
+    name = f"KernelGenerator, {columns} x {rows:,} returns"
+    goals = {"volatility error": 0.03, "correlation error": 0.05, "shortfall error": 0.05}
+    *errors, novelty = np.transpose(scores)
+    for (what, goal), values in zip(goals.items(), errors, strict=True):
+        note = f"random windows of us20; the worst of {len(SEEDS)} is {values.max():.3f}"
+        yield Target(f"{name}: {what}", np.median(values), "<=", goal, note)
+    yield Target(f"{name}: distance from the data / its spacing", np.median(novelty), ">=", 0.5)
+
+
+def _brute_force() -> Target:
+    rng, hits, trials = np.random.default_rng(0), 0, 100
+    orders = np.array(list(permutations(range(8))))
+    for trial in range(trials):
+        energy = energy_matrix(rng.normal(size=(8, 1 + trial % 2)), "exponential")
+        values = rng.normal(size=(8, 3))
+        every = values[np.vstack([energy_permutation(energy, values, rng=rng), orders])]
+        energies = np.sum(every * (energy @ every), axis=(1, 2))
+        hits += energies[0] <= energies.min() * (1 + 1e-9)
+    return Target(
+        "Permutation (3.4), N = 8: share at the brute-force optimum", hits / trials, ">=", 0.95
+    )
+
+
+def _gain(case: Case) -> tuple[float, str]:
+    """The best peer's RMSE over ours. That peer is picked afterwards, by its error."""
+    X, y = case.X, case.y
+    peers = {
+        "scikit-learn, Gaussian": gaussian_process(X, y),
+        "scikit-learn, Matérn": gaussian_process(X, y, matern=True),
+        "SciPy, cubic": spline(X, y),
+    }
+    if 2 * len(X) > (X.shape[1] + 1) * (X.shape[1] + 2):
+        peers["SciPy, quintic"] = spline(X, y, "quintic")
+    if X.size <= KRIGED_VALUES:
+        peers["SMT"] = kriging(X, y)
+    error, peer = min((case.error(predict), name) for name, predict in peers.items())
+    ours = case.error(kfin.KernelRegressor().fit(X, y).predict)
+    return error / ours, f"{case.name}: {ours:.2g} against {error:.2g} ({peer})"
+
+
+def _errors() -> Iterator[Target]:
+    rows = [_gain(case) for case in cases(range(1_000, 1_060), 30, 500)]
+    gains, what = np.array([gain for gain, _ in rows]), "Best peer's RMSE ÷ KernelRegressor's"
+    families = ", ".join(
+        f"{family.__name__} {np.median(gains[number :: len(FAMILIES)]):.2g}"
+        for number, family in enumerate(FAMILIES)
+    )
+    yield Target(f"{what}: median", np.median(gains), ">=", 5, f"{len(rows)} cases; {families}")
+    worst, note = min(rows)
+    yield Target(f"{what}: worst", worst, ">=", 1, f"{note}; {(gains < 1).sum()} are below 1")
+
+
+def run() -> Iterator[Target]:
+    yield from _errors()
+    returns = np.diff(np.log(kfin.load_dataset("us20").to_numpy()), axis=0)
+    yield from _law(returns, 252, 3)
+    yield from _law(returns, 1_000, 20)
+    yield _brute_force()

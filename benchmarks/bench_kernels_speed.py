@@ -1,0 +1,153 @@
+"""The speed of the regressor, the generator and the permutations, on seeded families."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+from scipy.optimize import linear_sum_assignment, quadratic_assignment
+from scipy.spatial.distance import cdist
+from scipy.stats import gaussian_kde
+from sklearn.kernel_approximation import Nystroem
+from sklearn.linear_model import Ridge
+from sklearn.neighbors import KernelDensity
+from sklearn.pipeline import make_pipeline
+
+import kfin
+from benchmarks.functions import Case, Function, case, cases, gaussian_process, kriging, spline
+from benchmarks.harness import Target, Timing, family, measure
+from kfin import KernelGenerator, KernelRegressor
+from kfin.checks import Array
+from kfin.rkhs import KernelEncoder, energy_matrix, energy_permutation, transport_permutation
+
+BUDGET = 0.1  # seconds over which a quick call is repeated
+KRIGED_VALUES = 300  # rows × inputs: past them SMT is far behind the other peers
+
+
+def timing(call: str, size: str, work: partial, peers: dict[str, partial] | None = None) -> Timing:
+    """As the harness's, on a budget that suits some hundreds of calls."""
+    seconds, peak_mb = measure(work, BUDGET)
+    if not peers:
+        return Timing(call, size, seconds, peak_mb)
+    peer_seconds, peer = min((measure(other, BUDGET)[0], name) for name, other in peers.items())
+    return Timing(call, size, seconds, peak_mb, peer, peer_seconds)
+
+
+def _regressor(problem: Case) -> Iterator[Timing]:
+    """A fit, against the peers that tune themselves too; then one point, and many."""
+    X, y, name = problem.X, problem.y, problem.name
+    fitted: dict[str, Function] = {"SciPy RBF": spline(X, y)}
+
+    def fit(peer: str) -> None:
+        fitted[peer] = (kriging if peer == "SMT" else gaussian_process)(X, y)
+
+    peers = ["scikit-learn GP", *["SMT"] * (X.size <= KRIGED_VALUES)]
+    model = KernelRegressor()
+    fits = {peer: partial(fit, peer) for peer in peers}
+    yield timing("KernelRegressor.fit", name, partial(model.fit, X, y), fits)
+    for Z in problem.Z[:1], problem.Z:
+        size, others = f"{name}, at {len(Z):,}", {p: partial(f, Z) for p, f in fitted.items()}
+        yield timing("KernelRegressor.predict", size, partial(model.predict, Z), others)
+
+
+def _large_fits() -> Iterator[Target | Timing]:
+    problem, model = case(2_004, 400, 5, 100_000), KernelRegressor()
+    model.fit(problem.X, problem.y)
+    size = f"{problem.name}, at 100,000"
+    yield timing("KernelRegressor.gradient", size, partial(model.gradient, problem.Z))
+    yield timing("KernelRegressor.hessian", size, partial(model.hessian, problem.Z))
+    peer = {"scikit-learn GP": partial(gaussian_process(problem.X, problem.y), problem.Z, True)}
+    yield timing(
+        "KernelRegressor.predict with errors", size, partial(model.predict, problem.Z, True), peer
+    )
+
+    problem = case(2_001, 100_000, 4)
+    sketch = make_pipeline(Nystroem(gamma=0.1, n_components=1000, random_state=0), Ridge(1e-8))
+    peer = {"untuned Nyström ridge": partial(sketch.fit, problem.X, problem.y)}
+    yield timing(
+        "KernelRegressor.fit", problem.name, partial(model.fit, problem.X, problem.y), peer
+    )
+    gain = problem.error(sketch.predict) / problem.error(model.predict)
+    yield Target(f"Nyström ridge's RMSE ÷ KernelRegressor's: {problem.name}", gain, ">=", 2)
+
+    problem = case(2_003, 2_500, 1_000)
+    wide = timing("KernelRegressor.fit", problem.name, partial(model.fit, problem.X, problem.y))
+    yield wide
+    yield Target("KernelRegressor.fit, 2,500 × 1,000: seconds", wide.seconds, "<=", 10)
+
+
+def _windows(seed: int, shapes: list[tuple[int, int]]) -> Iterator[Array]:
+    """Returns of random assets and dates; past the 20 that there are, Student factors."""
+    rng = np.random.default_rng(seed)
+    returns = np.diff(np.log(kfin.load_dataset("us20").to_numpy()), axis=0)
+    for rows, columns in shapes:
+        if columns > returns.shape[1]:
+            yield rng.standard_t(4, (rows, columns)) + rng.standard_t(4, (rows, 1))
+        else:
+            start = rng.integers(len(returns) - rows)
+            yield returns[start : start + rows, rng.permutation(returns.shape[1])[:columns]]
+
+
+def _sample(data: Array) -> Timing:
+    draws, generator = 2_000_000 // data.shape[1], KernelGenerator(rng=0).fit(data)
+    # Density estimates only add noise to copies of the data, which inflates its variance.
+    peers = {
+        "SciPy gaussian_kde": partial(
+            gaussian_kde(data.T).resample, draws, np.random.default_rng(0)
+        ),
+        "scikit-learn KernelDensity": partial(KernelDensity().fit(data).sample, draws, 0),
+    }
+    size = f"{len(data):,} × {data.shape[1]:,}, {draws:,} draws"
+    return timing("KernelGenerator.sample", size, partial(generator.sample, draws, rng=0), peers)
+
+
+def _transport(data: Array) -> Timing:
+    import ot
+
+    latent, mass = np.random.default_rng(0).normal(size=data.shape), np.ones(len(data))
+    points = (data - data.mean(axis=0)) / data.std(axis=0)
+    costs = partial(cdist, latent, points, "sqeuclidean")
+    peers = {
+        "POT emd": partial(lambda: ot.emd(mass, mass, costs(), 10**8)),
+        "SciPy assignment": partial(lambda: linear_sum_assignment(costs())),
+    }
+    size, work = f"{len(data):,} × {data.shape[1]}", partial(transport_permutation, latent, points)
+    return timing("transport_permutation", size, work, peers)
+
+
+def _encoder(data: Array) -> Iterator[Target | Timing]:
+    points = (data - data.mean(axis=0)) / data.std(axis=0)
+    codes, size, encoder = points.sum(axis=1), f"{len(data):,} × 3", KernelEncoder(rng=0)
+    energy = energy_matrix(codes[:, None], "exponential")
+    peers = {"SciPy quadratic_assignment": partial(quadratic_assignment, energy, points @ points.T)}
+    yield timing(
+        "energy_permutation", size, partial(energy_permutation, energy, points, rng=0), peers
+    )
+    yield (fit := timing("KernelEncoder.fit", size, partial(encoder.fit, points, codes)))
+    yield Target(f"Permutation (3.4), {size}: seconds", fit.seconds, "<=", 2, "the whole fit")
+    many = np.random.default_rng(0).normal(size=(100_000, 3))
+    yield timing("KernelEncoder.encode", f"{size}, at 100,000", partial(encoder.encode, many))
+
+
+def run() -> Iterator[Target | Timing]:
+    warm = case(0, 300, 2)  # compiles the loops and imports the peers
+    KernelRegressor().fit(warm.X, warm.y).gradient(warm.X)
+    KernelGenerator(latent_dim=1).fit(warm.X).sample(10_000)
+    kriging(warm.X[:10], warm.y[:10])
+    _transport(warm.X)
+
+    problems = cases(range(2_000, 2_020), 30, 500, unseen=100_000)
+    fits, ones, bulk = zip(*map(_regressor, problems), strict=True)
+    yield from family("KernelRegressor.fit", fits, 3, 2)
+    yield from family("KernelRegressor.predict, one point", ones, 3, 2)
+    yield from family("KernelRegressor.predict, in bulk", bulk, 6, 4)
+    yield from _large_fits()
+
+    shapes = [(250, 1), (250, 3), (1_000, 2), (500, 5), (1_000, 10), (1_000, 20), (1_000, 50)]
+    yield from family("KernelGenerator.sample", map(_sample, _windows(0, shapes)), 1)
+    for data in _windows(1, [(250, 3), (1_000, 20), (2_500, 1_000)]):
+        size, work = f"{len(data):,} × {data.shape[1]:,}", partial(KernelGenerator(rng=0).fit, data)
+        yield timing("KernelGenerator.fit", size, work)
+    yield _sample(data)
+    shapes = [(30, 3), (100, 2), (250, 3), (500, 8), (1_000, 2), (1_000, 20)]
+    yield from family("transport_permutation", map(_transport, _windows(2, shapes)), 1)
+    yield from _encoder(*_windows(3, [(1_000, 3)]))
