@@ -13,7 +13,7 @@ from kfin.checks import Array
 from kfin.pricing import StressResult, example_pricers
 from kfin.pricing.calls import Pricer
 
-HORIZON = 10
+HORIZON, TAIL = 10, 0.001
 PEER = "warm-started SLSQP"
 
 
@@ -116,25 +116,27 @@ def _frequencies() -> Iterator[Target]:
     yield Target(f"{what}: share within the interval", covered.mean(), ">=", 0.9)
 
 
-def stress_a_book(case: books.Case, declared: bool = True) -> tuple[float, int, int]:
-    """At the 99.9% loss: our distance over SLSQP's, our further valuations, and SLSQP's."""
+def stress_a_book(case: books.Case, declared: bool = True) -> tuple[float, int, int, float]:
+    """At the 99.9% loss: our distance over SLSQP's, our valuations, its own, our frequency."""
     book = kfin.BookSurrogate(case.trades if declared else case.undeclared, rng=0).fit(
         case.scenarios
     )
     pnl = case.pnl.sum(axis=1)
-    loss = -pnl.quantile(0.001)
+    loss = -pnl.quantile(TAIL)
     stress = kfin.pricing.ReverseStress(book, origin=case.today).fit(case.scenarios)
     result = stress.solve(losses=[loss])
     assert case.values(result.scenarios).sum() <= result.targets[0] + 1e-6 * loss
     trades = [(trade.pricer, case.columns(name)) for name, trade in case.trades.items()]
     peer = Slsqp(trades, case.scenarios.to_numpy(), stress.space_.logs)
     distance = peer.distances(result.targets.to_numpy(), pnl.std())[0]
-    return result.distance[0] / distance, result.n_calls, peer.calls
+    return result.distance[0] / distance, result.n_calls, peer.calls, result.frequency[0]
 
 
 def _books() -> Iterator[Target]:
     for name, make in {"equity": books.equity_book, "rates": books.rates_book}.items():
-        ratio, ours, peers = np.transpose([stress_a_book(make(s), s % 2 == 0) for s in range(6)])
+        ratio, ours, peers, frequency = np.transpose(
+            [stress_a_book(make(s), s % 2 == 0) for s in range(6)]
+        )
         what = f"reverse_stress, 6 fitted {name} books of 60 trades"
         note = (
             f"median {np.median(ours):,.0f}; SLSQP with sparse bumps takes {np.median(peers):,.0f}"
@@ -142,6 +144,9 @@ def _books() -> Iterator[Target]:
         yield Target(f"{what}: most further valuations", ours.max(), "<=", 600, note)
         note = f"median {np.median(ratio):.4f}"
         yield Target(f"{what}: worst distance / SLSQP's", ratio.max(), "<=", 1.01, note)
+        yield Target(
+            f"{what}: worst error of the frequency", abs(frequency / TAIL - 1).max(), "<=", 0.2
+        )
 
 
 def run() -> Iterator[Target]:

@@ -116,9 +116,8 @@ class AtLeast:
         """A story of its own points elsewhere, and the loss lets up on the way to each other."""
         if not len(others) or (unit(others) @ unit(point)).max() > _SAME_STORY:
             return not len(others)
-        return not goal.meets(
-            self.exact.values(self._scaled((point + others) / 2, 1 / _DRAWN_IN))
-        ).any()
+        between = self._scaled((point + others) / 2, 1 / _DRAWN_IN)
+        return not goal.meets(self.exact.values(between)).any()
 
     def _scaled(self, points: Array, factors: Array | float) -> Array:
         start = self.exact.space.start
@@ -134,15 +133,12 @@ class AtLeast:
 
     def _probe(self, best: Searches, goal: Goal, count: int) -> None:
         """Price the known points that meet the goal, drawn in to just inside the answer."""
-        reach = _DRAWN_IN * length(best.points[0] - self.exact.space.start)
-        leads = np.vstack([best.points, self.known[goal.meets(self.known_values)]])
         if goal.meets(best.values[0]) and len(self.known):
-            leads = self._scaled(
-                leads, reach / (length(leads - self.exact.space.start)[:, None] + TINY)
-            )
-            self.exact.values(
-                _distinct(leads[np.argsort(-goal.margin(self.rough.values(leads)))], count)
-            )
+            leads = np.vstack([best.points, self.known[goal.meets(self.known_values)]])
+            sizes = length(leads - self.exact.space.start)[:, None] + TINY
+            leads = self._scaled(leads, _DRAWN_IN * sizes[0] / sizes)
+            likeliest = np.argsort(-goal.margin(self.rough.values(leads)))
+            self.exact.values(_distinct(leads[likeliest], count))
 
     def _improve(self, best: Searches, goal: Goal) -> Searches:
         if best.tilt[0] > UNSETTLED or self._is_against_a_jump(best):
@@ -239,9 +235,9 @@ class AtLeast:
             levels = goal.sides * (goal.targets - now.values[0]) + slopes @ now.points[0]
             sizes = length(slopes) + TINY
             point = self.exact.space.shortest(unit(slopes), np.nan_to_num(levels / sizes))
-            if point is None or length(point - now.points[0]) <= _SETTLED * length(
-                point
-            ) * goal.meets(now.values[0]):
+            if point is None:
+                break
+            if goal.meets(now.values[0]) and length(point - now.points) <= _SETTLED * length(point):
                 break
             now = self.exact.begin(point[None], search.targets)
         nearer = length(now.points[0]) < NEARER * length(search.points[0])

@@ -9,6 +9,7 @@ import numpy as np
 
 from kfin.checks import Array, check_choice, check_number
 from kfin.data.screen import KINDS
+from kfin.pricing.learning.design import few_values
 
 Interval: TypeAlias = tuple[float | None, float | None]
 Setting = TypeVar("Setting")
@@ -18,7 +19,6 @@ _LARGEST_RATE = 2  # above it, a column of that shape is as often a stock that h
 _ZERO_IN_SIGHT = 10  # standard deviations; further off, logs and levels have the same shape
 _DECISIVE = 2  # a log-likelihood ratio
 _FLOOR, _CEILING = 1e-3, 1e3  # a price's limits: of its deviation, and of its largest value
-_FEW_VALUES, _REPEATS = 12, 5  # a code or a flag has this many values at most, each seen this often
 
 
 @dataclass(frozen=True)
@@ -64,16 +64,6 @@ def _is_price(column: Array, label: Hashable) -> bool:
     return bool(len(column) * (np.log(logs.std() / column.std()) + logs.mean()) < _DECISIVE)
 
 
-def _few_values(scenarios: Array) -> dict[int, Array]:
-    """Flags and codes. If every column has few values it is a grid, and only flags keep them."""
-    most, found = min(_FEW_VALUES, len(scenarios) // _REPEATS), {}
-    for column, values in enumerate(scenarios.T):
-        if len(np.unique(values[: 10 * _FEW_VALUES])) <= most:
-            found[column] = np.unique(values)
-    most = 2 if len(found) == scenarios.shape[1] else most
-    return {column: values for column, values in found.items() if 1 < len(values) <= most}
-
-
 def read_limits(
     scenarios: Array,
     labels: list[Hashable],
@@ -84,7 +74,9 @@ def read_limits(
 ) -> Limits:
     """From the scenarios and the user's settings. With `inside`, columns keep to their range."""
     smallest, largest, deviation = scenarios.min(0), scenarios.max(0), scenarios.std(0)
-    still, choices = np.isclose(smallest, largest, rtol=1e-12, atol=0), _few_values(scenarios)
+    still, choices = np.isclose(smallest, largest, rtol=1e-12, atol=0), few_values(scenarios, None)
+    if (still | np.isin(range(len(labels)), list(choices))).all():  # a grid: only flags keep theirs
+        choices = {column: values for column, values in choices.items() if len(values) == 2}
     low, high = np.full((2, len(labels)), [[-np.inf], [np.inf]])
     for column, pair in _by_position(bounds, "bounds", labels).items():
         low[column], high[column] = _interval(pair, f"bounds[{labels[column]!r}]")
@@ -110,7 +102,9 @@ def read_limits(
         within, [np.maximum(low, smallest), np.minimum(high, largest)], [low, high]
     )
     high[still & (low <= high)] = low[still & (low <= high)]
-    choices = {c: v[(low[c] <= v) & (v <= high[c])] for c, v in choices.items() if not held[c]}
+    choices = {
+        c: v[(low[c] <= v) & (v <= high[c])] for c, v in choices.items() if not (held | still)[c]
+    }
     if empty := [*np.flatnonzero(low > high), *(c for c in choices if not len(choices[c]))]:
         raise ValueError(
             f"bounds and fixed leave no value for {labels[empty[0]]!r}; allow one that it can take "

@@ -350,9 +350,15 @@ def _row_labels(asked: Table, count: int) -> pd.Index | None:
 
 
 def _asked(targets: Table | None, losses: Table | None) -> tuple[str, Table]:
-    if (targets is None) == (losses is None):
+    """The name and the values of whichever was given, with the checks that need no price."""
+    name, asked = ("targets", targets) if losses is None else ("losses", losses)
+    if asked is None or (targets is not None and losses is not None):
         raise ValueError("Pass either targets or losses.")
-    return ("targets", targets) if losses is None else ("losses", losses)
+    values = np.atleast_1d(as_finite(asked, name))
+    check_limit(len(values), "The number of targets", MAX_STRESS_TARGETS, "pass them in batches")
+    if losses is not None and (values < 0).any():
+        raise ValueError(f"losses holds {values.min():g}; pass amounts lost, which are positive.")
+    return name, asked
 
 
 def _read_targets(targets: Table, count: int, labels: list[Hashable] | None, name: str) -> Array:
@@ -366,7 +372,6 @@ def _read_targets(targets: Table, count: int, labels: list[Hashable] | None, nam
             f"{name} has shape {values.shape}; pass {count} value(s), one per instrument"
             + ("." if single else ", for each of one or more targets.")
         )
-    check_limit(len(rows), "The number of targets", MAX_STRESS_TARGETS, "pass them in batches")
     return rows
 
 
@@ -403,8 +408,6 @@ def reverse_stress(
     >>> result.reached, result.scenarios.round()
     (array([ True]), array([[ 91., 111.]]))
     """
-    name, asked = _asked(targets, losses)
-    count = len(np.atleast_1d(as_finite(asked, name)))
-    check_limit(count, "The number of targets", MAX_STRESS_TARGETS, "pass them in batches")
+    _, asked = _asked(targets, losses)
     stress = ReverseStress(pricer, **options)._fit(scenarios, prices, asked)
     return stress.solve(targets, losses=losses)

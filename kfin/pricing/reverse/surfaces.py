@@ -8,14 +8,13 @@ import numpy as np
 
 from kfin.checks import Array
 from kfin.pricing.book import BookSurrogate
+from kfin.pricing.learning.noise import measure_noise
 from kfin.pricing.paid import PaidCalls, Purse
 from kfin.pricing.reverse.space import ScenarioSpace, unit
 from kfin.rkhs.regression import KernelRegressor
 from kfin.storage import storable
 
 _BUMPED_VALUES = 2**22  # per batch of scenarios
-_NOISE_POINTS = 12  # on a line, against the 4 that a cubic takes up
-_NOISE_SPANS = (1e-4, 1e-2, 1e-1, 0.5)  # standard deviations; rounded prices need a longer line
 
 
 class Surface(Protocol):
@@ -66,18 +65,12 @@ class PricerSurface:
         return np.nan_to_num(deltas)
 
     def noise(self, point: Array) -> Array:
-        """(P,) scatter of the prices about a cubic, on the shortest line along which they vary.
-
-        Rounded and simulated prices cannot be matched more finely than this.
-        """
-        positions = np.sqrt(np.linspace(0, 1, _NOISE_POINTS))
-        line = positions[:, None] * unit(self.space.start - point)
-        for span in _NOISE_SPANS:
-            prices = self.prices(self.space.scenarios(point + span * line))
-            if len(np.unique(prices, axis=0)) > len(prices) / 2 and np.isfinite(prices).all():
-                basis, moves = np.vander(positions, 4), prices - prices[0]
-                return (moves - basis @ np.linalg.lstsq(basis, moves)[0]).std(axis=0, ddof=4)
-        return np.zeros(prices.shape[1])
+        """(P,) errors of rounded or simulated prices, on the way from `point` to the centre."""
+        inward = unit(self.space.start - point)
+        return measure_noise(
+            lambda steps: self.prices(self.space.scenarios(point + steps * inward)),
+            *np.ones((2, 1)),
+        )
 
 
 @storable()

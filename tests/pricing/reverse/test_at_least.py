@@ -178,3 +178,10 @@ def test_a_noisy_table_is_answered_by_its_nearest_row_at_worst():
     values = scenarios.sum(axis=1) + np.random.default_rng(1).normal(0, 3, 300)
     result = reverse_stress(None, scenarios, [188], prices=values)
     assert result.distance <= 1.001 * distances(scenarios, scenarios[values <= 188]).min()
+
+
+def test_a_stress_grid_is_not_taken_for_codes():
+    grid = np.stack(np.meshgrid(*[[90.0, 95, 100, 105, 110]] * 2), axis=-1).reshape(-1, 2)
+    assert np.allclose(
+        reverse_stress(lambda x: x.sum(axis=1), grid, [184]).scenarios, 92, atol=0.01
+    )

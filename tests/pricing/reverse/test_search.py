@@ -303,6 +303,7 @@ def test_results_do_not_depend_on_the_workers():
         ({"bounds": {"x": (1, 2)}}, "bounds names"),
         ({"bounds": {0: (2, 1)}}, "lower bound first"),
         ({"losses": [1]}, "either targets or losses"),
+        ({"targets": None, "losses": [-1]}, "losses holds -1"),
         ({"checks": 0}, "checks is 0"),
         ({"fixed": {0: 1, 1: 1, 2: 1}}, "nothing free"),
     ],
