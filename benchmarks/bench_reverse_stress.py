@@ -111,7 +111,9 @@ def _frequencies() -> Iterator[Target]:
         runs.append([abs(result.frequency[0] / truth - 1), low <= truth <= high, result.n_calls])
     errors, covered, calls = np.transpose(runs)
     what = f"reverse_stress frequency, {len(runs)} payoffs with jumps, 50,000 scenarios"
-    note = f"median {np.median(errors):.1%}; median {np.median(calls):,.0f} calls, most {calls.max():,.0f}"
+    note = (
+        f"median {np.median(errors):.1%}; {np.median(calls):,.0f} calls, at most {calls.max():,.0f}"
+    )
     yield Target(f"{what}: worst relative error", errors.max(), "<=", 0.2, note)
     yield Target(f"{what}: share within the interval", covered.mean(), ">=", 0.9)
 

@@ -23,6 +23,7 @@ _SETTLED = 1e-4  # of the distance: the gap to its lower bound at which an edge 
 _PUSHES = (1, 1.001, 1.03, 1.3)  # tried in turn, to get from a plane into the region behind it
 _DRAWN_IN = 0.98  # of an answer's length: where a better one is looked for
 _SURPRISE = 5  # times the change that the slopes foretell: a jump
+_LEADS = 200  # of the known points that meet a target: the nearest, which are ranked for probing
 _PROBED_TARGETS = 6  # the others learn from the points priced for these
 UNSETTLED = 0.1  # the tilt of a search that ran out of steps: its distance is then off by 0.5%
 _SAME_STORY = 0.9  # the cosine between two moves that tell the same story
@@ -98,12 +99,16 @@ class AtLeast:
             return best
         # Where the loss holds nearer in too, the search came upon the target from its far side.
         far = goal.meets(self.exact.values(self._scaled(ways.points, _DRAWN_IN)))
-        leads = np.vstack([self.known[goal.meets(self.known_values)], ways.points[far]])
+        leads = np.vstack([self._leads(goal), ways.points[far]])
         ways = self._different(Searches.join([best, ways[goal.meets(ways.values) & ~far]]), goal)
         for lead in _distinct(leads[np.argsort(length(leads))], PROBES):
             if self._is_new(lead, ways.points[length(ways.points) <= length(lead)], goal):
                 ways = self._different(Searches.join([ways, self._descend(lead, goal)]), goal)
         return ways
+
+    def _leads(self, goal: Goal) -> Array:
+        rows = np.flatnonzero(goal.meets(self.known_values))
+        return self.known[rows[np.argsort(length(self.known[rows]))[:_LEADS]]]
 
     def _different(self, ways: Searches, goal: Goal) -> Searches:
         kept: list[int] = []
@@ -134,7 +139,7 @@ class AtLeast:
     def _probe(self, best: Searches, goal: Goal, count: int) -> None:
         """Price the known points that meet the goal, drawn in to just inside the answer."""
         if goal.meets(best.values[0]) and len(self.known):
-            leads = np.vstack([best.points, self.known[goal.meets(self.known_values)]])
+            leads = np.vstack([best.points, self._leads(goal)])
             sizes = length(leads - self.exact.space.start)[:, None] + TINY
             leads = self._scaled(leads, _DRAWN_IN * sizes[0] / sizes)
             likeliest = np.argsort(-goal.margin(self.rough.values(leads)))
@@ -194,7 +199,7 @@ class AtLeast:
             if normals and length(best) <= (1 + _SETTLED) * length(outer):
                 break
             normals.append(unit(self._normal(inside, outside, jumps, goal)))
-            levels.append(normals[-1] @ inside)
+            levels.append(float(normals[-1] @ inside))
             nearest = space.shortest(np.array(normals), np.array(levels))
             if nearest is None or length(best) <= (1 + _SETTLED) * length(nearest):
                 break

@@ -35,9 +35,10 @@ class Census:
         steps = np.arange(np.log(1 + count / _FIRST_STRATUM) / np.log(_GROWTH))
         ends = np.cumsum(_FIRST_STRATUM * _GROWTH**steps).astype(int)
         self.edges = np.r_[0, ends[ends < count / 2], count - ends[ends < count / 2][::-1]]
-        self.sizes, strata = np.diff(np.r_[self.edges, count]), np.empty(count, np.int16)
-        strata[np.argsort(guesses.sum(axis=1))] = np.arange(len(self.edges)).repeat(self.sizes)
-        self.rows = self.shuffled[np.argsort(strata[self.shuffled], kind="stable")]
+        self.sizes, self.strata = np.diff(np.r_[self.edges, count]), np.empty(count, np.int16)
+        ranked = np.argsort(guesses.sum(axis=1))
+        self.strata[ranked] = np.arange(len(self.edges)).repeat(self.sizes)
+        self.rows = self.shuffled[np.argsort(self.strata[self.shuffled], kind="stable")]
 
     def price(self, rows: np.ndarray) -> None:
         """Learn the real values of some scenarios. One that fails keeps its guess."""
@@ -81,17 +82,19 @@ class Census:
 
     def _count(self, target: Array) -> tuple[float, Array, Array, Array]:
         """The estimate; by stratum its variance, and how far below and above it could be unseen."""
-        margins, priced = (target - self.guesses).min(axis=1)[self.rows], self.priced[self.rows]
-        met = (target - self.values).min(axis=1)[self.rows] >= 0
-        close = np.abs(margins) < self.error
-        parts = np.array([priced, met & (margins < 0), ~met & (margins >= 0), close, met & ~priced])
-        sampled, gained, lost, doubtful, guessed = np.add.reduceat(parts, self.edges, 1, dtype=int)
+        margins, known = (target - self.guesses).min(axis=1), np.flatnonzero(self.priced)
+        met, foreseen = (self.values[known] <= target).all(axis=1), margins[known] >= 0
+        groups = known, known[met & ~foreseen], known[~met & foreseen]
+        sampled, gained, lost, doubtful, guessed = (
+            np.bincount(self.strata[rows], minlength=len(self.sizes))
+            for rows in (*groups, np.abs(margins) < self.error, (margins >= 0) & ~self.priced)
+        )
         left, seen = self.sizes - sampled, np.maximum(sampled, 1)
         correction = np.clip(left * (gained - lost) / seen, -guessed, left - guessed)
         # Until an error is seen, half of the doubtful scenarios are taken to be on the wrong side.
         size = sampled + 1 + self.sizes / np.maximum(doubtful, 1e-9) * (gained + lost == 0)
         rate = (gained + lost + _PRIOR_ERRORS) / size
         variances = left * rate * (1 - rate) * (1 + left / size)
-        unseen = _RULE_OF_THREE * np.minimum(left / seen, len(met) / max(self.checks, 1))
+        unseen = _RULE_OF_THREE * np.minimum(left / seen, len(margins) / max(self.checks, 1))
         below, above = np.minimum(unseen * (self.checks > 0), [guessed, left - guessed])
-        return float(met.sum() + correction.sum()), variances, below, above
+        return float(met.sum() + np.sum(guessed + correction)), variances, below, above
