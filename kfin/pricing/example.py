@@ -9,7 +9,8 @@ from numpy.polynomial import hermite_e, legendre
 from scipy.special import ndtr, ndtri
 from scipy.stats import qmc
 
-from kfin.checks import Array, Seed, check_count
+from kfin.checks import Array, Seed, check_count, check_result_size
+from kfin.data import Trust, as_history, rows_per_year
 from kfin.finance.black_scholes import black_scholes
 from kfin.pricing.trade import Trade
 
@@ -148,7 +149,12 @@ def example_book(today: pd.Series, n_trades: int = 60, rng: Seed = None) -> dict
 
 
 def example_market(
-    prices: pd.DataFrame, n: int = 10_000, horizon: int = 10, rng: Seed = None
+    prices: pd.DataFrame,
+    n: int = 10_000,
+    horizon: int = 10,
+    rng: Seed = None,
+    *,
+    trust: Trust = False,
 ) -> tuple[pd.Series, pd.DataFrame]:
     """Today's market for `example_book`, and (n, 2 D + 1) scenarios `horizon` rows of `prices` on.
 
@@ -162,17 +168,19 @@ def example_market(
     >>> list(example_market(prices, 5, rng=0)[1].columns)
     ['A', 'A vol', 'rate']
     """
-    stream, count, rows = (
-        np.random.default_rng(rng),
-        check_count(n, "n"),
-        check_count(horizon, "horizon"),
-    )
+    prices, stream = as_history(prices, trust=trust), np.random.default_rng(rng)
+    count, rows = check_count(n, "n"), check_count(horizon, "horizon")
+    check_count(len(prices), "The number of rows of prices", 3)
+    check_result_size(count, 2 * prices.shape[1] + 1)
     returns = np.diff(np.log(prices.to_numpy()), axis=0)
     returns -= returns.mean(axis=0)
     moves = sum(stream.choice(returns, count) for _ in range(rows))
     own = np.sqrt(rows) * stream.standard_normal((count, returns.shape[1] + 2))
     shocks = _LEVERAGE * moves + _VOLATILITY_STEP * (own[:, 2:] + own[:, 1:2]) / np.sqrt(2)
-    spots, volatilities = prices.to_numpy()[-1], returns.std(axis=0) * np.sqrt(252)
+    spots, volatilities = (
+        prices.to_numpy()[-1],
+        returns.std(axis=0) * np.sqrt(rows_per_year(prices)),
+    )
     columns = [*prices.columns, *(f"{name} vol" for name in prices.columns), "rate"]
     values = np.c_[
         spots * np.exp(moves), volatilities * np.exp(shocks), _RATE + _RATE_STEP * own[:, 0]

@@ -2,22 +2,40 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import ClassVar, Protocol
 
 import numpy as np
 import pandas as pd
 from scipy.special import log_ndtr
 
-from kfin.checks import Array, as_finite, as_matrix, check_count, check_number, check_result_size
+from kfin.checks import (
+    Array,
+    Table,
+    as_finite,
+    as_matrix,
+    check_count,
+    check_number,
+    check_result_size,
+)
 from kfin.finance.black_scholes import TINY, OptionValue, black_scholes, normal_density
 from kfin.pricing.greeks import TIME, Greeks
 
 DAYS_PER_YEAR = 365
+_GRID_STEP, _GRID_RANGE = 0.3, (-7.5, 8.5)  # standard deviations: the sum is then right to 1e-12
+_OUT_OF_THE_RACE = 50  # standard deviations behind the best asset
+
+
+class Instrument(Protocol):
+    """A pricer that also knows its exact Greeks."""
+
+    def __call__(self, scenarios: Table) -> Array: ...
+
+    def greeks(self, scenarios: Table) -> Greeks: ...
 
 
 @dataclass(frozen=True, eq=False)
 class _Option:
-    weights: Any
+    weights: Table
     strike: float
     maturity: float = 30.0
     volatility: float = 0.25
@@ -29,15 +47,16 @@ class _Option:
         for name in ("strike", "maturity", "volatility"):
             check_number(getattr(self, name), name, 0, strict=True)
 
-    def _read(self, scenarios: Any) -> tuple[Array, Array, Array]:
+    def _read(self, scenarios: Table) -> tuple[Array, Array, Array]:
         """Weights, asset prices and years left."""
         weights = np.asarray(self.weights, dtype=float)
-        columns = [*self.weights.index, TIME] if isinstance(self.weights, pd.Series) else None
+        named = isinstance(self.weights, pd.Series)
+        columns = [*pd.Series(self.weights).index, TIME] if named else None
         rows = as_matrix(scenarios, "scenarios", columns=columns, width=len(weights) + 1)
         years = np.maximum((self.maturity - rows[:, -1]) / DAYS_PER_YEAR, TINY)
         return weights, rows[:, :-1], years
 
-    def _label(self, greeks: Greeks, scenarios: Any) -> Greeks:
+    def _label(self, greeks: Greeks, scenarios: Table) -> Greeks:
         if not isinstance(scenarios, pd.DataFrame):
             return greeks
         named = isinstance(self.weights, pd.Series)
@@ -74,11 +93,11 @@ class BasketOption(_Option):
     def _on_basket(self, basket: Array, years: Array) -> OptionValue:
         return black_scholes(basket, self.strike, self.volatility, years, self.rate, put=self.put)
 
-    def __call__(self, scenarios: Any) -> Array:
+    def __call__(self, scenarios: Table) -> Array:
         weights, spots, years = self._read(scenarios)
         return self._on_basket(spots @ weights, years)[0]
 
-    def greeks(self, scenarios: Any) -> Greeks:
+    def greeks(self, scenarios: Table) -> Greeks:
         """Exact price, deltas, gammas and theta per day."""
         weights, spots, years = self._read(scenarios)
         check_result_size(*spots.shape, len(weights))
@@ -97,6 +116,9 @@ class BestOfCall(_Option):
     Unlike the basket, it depends on every asset separately. The best of the assets' own moves is
     integrated on a grid, to about 1e-12, and their common move by Black's formula.
     The other parameters are those of `BasketOption`.
+
+    >>> BestOfCall([1, 1], strike=100)([[100, 100, 0], [90, 120, 30]]).round(2)
+    array([ 4.32, 20.  ])
     """
 
     correlation: float = 0.5
@@ -106,17 +128,17 @@ class BestOfCall(_Option):
         check_number(self.correlation, "correlation", 0.01, 0.99)
         check_number(float(np.min(self.weights)), "the smallest of weights", 0, strict=True)
 
-    def _grid(self, scenarios: Any) -> tuple[Array, ...]:
+    def _grid(self, scenarios: Table) -> tuple[Array, ...]:
         """Levels of the best asset, the chance that each asset is the best at each, and more."""
         weights, spots, years = self._read(scenarios)
         deviation = self.volatility * np.sqrt(years)[:, None]
         own = deviation * np.sqrt(1 - self.correlation)
-        step = 0.3 * min(1, np.sqrt(self.correlation / (1 - self.correlation)))
-        nodes = np.arange(-7.5, 8.5, step)
+        step = _GRID_STEP * min(1, np.sqrt(self.correlation / (1 - self.correlation)))
+        nodes = np.arange(*_GRID_RANGE, step)
         check_result_size(*spots.shape, len(nodes))
         logs = np.log(np.maximum(spots * weights, TINY))
         best = logs.max(axis=1, keepdims=True)
-        scores = nodes[:, None] + np.minimum((best - logs) / own, 50)[:, None]
+        scores = nodes[:, None] + np.minimum((best - logs) / own, _OUT_OF_THE_RACE)[:, None]
         below = log_ndtr(scores)
         hazards = normal_density(scores) * np.exp(-below)
         chances = step * np.exp(below.sum(axis=2, keepdims=True)) * hazards
@@ -126,11 +148,11 @@ class BestOfCall(_Option):
         )
         return spots, levels, chances, hazards / own[:, None], *option
 
-    def __call__(self, scenarios: Any) -> Array:
+    def __call__(self, scenarios: Table) -> Array:
         _, _, chances, _, price, _, _ = self._grid(scenarios)
         return np.einsum("nk,nkd->n", price, chances)
 
-    def greeks(self, scenarios: Any) -> Greeks:
+    def greeks(self, scenarios: Table) -> Greeks:
         """Exact price, deltas, gammas and theta per day."""
         spots, levels, chances, hazards, price, slope, bend = self._grid(scenarios)
         width = spots.shape[1]
@@ -151,10 +173,14 @@ class BestOfCall(_Option):
 
 @dataclass(frozen=True, eq=False)
 class Book:
-    """Several instruments: (N, P) prices, or the (N,) value of the whole if given `quantities`."""
+    """Several instruments: (N, P) prices, or the (N,) value of the whole if given `quantities`.
 
-    instruments: Sequence[Any]
-    quantities: Any = None
+    >>> Book([BasketOption([1], 90), BasketOption([1], 100)], [1, -1])([[120, 30]]).round(2)
+    array([10.])
+    """
+
+    instruments: Sequence[Instrument]
+    quantities: Table | None = None
     time_column: ClassVar[int] = -1
 
     def __post_init__(self) -> None:
@@ -164,15 +190,15 @@ class Book:
         ):
             raise ValueError(f"quantities is {self.quantities!r}; pass {count}, one each.")
 
-    def _combine(self, parts: Sequence[Any]) -> Array:
+    def _combine(self, parts: Sequence[Table]) -> Array:
         if self.quantities is None:
             return np.stack(parts, axis=1)
         return np.tensordot(np.asarray(self.quantities, dtype=float), np.stack(parts), 1)
 
-    def __call__(self, scenarios: Any) -> Array:
+    def __call__(self, scenarios: Table) -> Array:
         return self._combine([instrument(scenarios) for instrument in self.instruments])
 
-    def greeks(self, scenarios: Any) -> Greeks:
+    def greeks(self, scenarios: Table) -> Greeks:
         """Exact price, deltas, gammas and theta per day."""
         parts = [instrument.greeks(scenarios) for instrument in self.instruments]
         rows, width = np.shape(parts[0].delta)
@@ -193,13 +219,16 @@ class MonteCarloBasketCall(_Option):
 
     All scenarios share `n_paths` draws, so the price is a smooth function of the scenario.
     The other parameters are those of `BestOfCall`.
+
+    >>> MonteCarloBasketCall([0.5, 0.5], strike=100)([[100, 100, 0]]).round(1)
+    array([2.5])
     """
 
     correlation: float = 0.5
     n_paths: int = 100_000
     seed: int = 0
 
-    def __call__(self, scenarios: Any) -> Array:
+    def __call__(self, scenarios: Table) -> Array:
         weights, spots, years = self._read(scenarios)
         correlation = check_number(self.correlation, "correlation", 0, 1)
         shape = (check_count(self.n_paths, "n_paths"), len(weights) + 1)
@@ -213,11 +242,16 @@ class MonteCarloBasketCall(_Option):
         return prices
 
 
-def example_pricers(spot: Any, maturity: float = 30.0, volatility: float = 0.25) -> dict[str, Any]:
+def example_pricers(
+    spot: Table, maturity: float = 30.0, volatility: float = 0.25
+) -> dict[str, Instrument]:
     """At-the-money instruments on today's prices, each on a notional of the spot basket.
 
     ``"basket"`` is the paper's call, ``"best-of"`` a call on the best performer, and ``"book"``
     is long a call on each asset and short the basket call: a dispersion trade.
+
+    >>> example_pricers([100, 50])["basket"]([[100, 50, 0]]).round(2)
+    array([2.14])
     """
     spot = as_finite(spot, "spot")
     count, notional = len(spot), float(spot.mean())
