@@ -41,7 +41,13 @@ def quality(models: dict, prices: pd.DataFrame, training: corr.Corpus) -> Iterat
         yield Target(f"{name}: μ_G / μ_E", ours.ratio, "<=", 1.4, method)
         note = f"cCorrGAN: {gan.ratio:.2f}"
         yield Target(f"{name}: that ratio over cCorrGAN's", ours.ratio / gan.ratio, "<=", 0.5, note)
-        yield Target(f"{name}: classifier's AUC", ours.auc, "<=", 0.7, f"cCorrGAN: {gan.auc:.2f}")
+        yield Target(
+            f"{name}: classifier's AUC, on the dates trained on",
+            ours.auc,
+            "<=",
+            0.7,
+            f"cCorrGAN: {gan.auc:.2f}",
+        )
         yield Target(
             f"{name}: largest error in a regime's mean correlation", ours.level_error, "<=", 0.025
         )
