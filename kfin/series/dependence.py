@@ -38,8 +38,10 @@ class Dependence:
                 raise ValueError(
                     f"correlation names {unknown[:10]}, which the model does not have."
                 )
-            matched = (match_columns(matrix, names, "correlation") for matrix in correlation)
-            correlation = [match_columns(matrix.T, names, "correlation") for matrix in matched]
+            matched = (match_columns(pd.DataFrame(m), names, "correlation") for m in correlation)
+            correlation = [
+                match_columns(np.transpose(matrix), names, "correlation") for matrix in matched
+            ]
         matrices = as_finite(correlation, "correlation")
         if names is None:
             of_all = matrices.shape[-1:] == (len(kinds),)

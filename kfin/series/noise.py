@@ -14,7 +14,7 @@ from kfin.storage import storable
 class NoiseSource(Protocol):
     """What learns the law of (T, D) noise, and draws (n, D) more."""
 
-    def fit(self, noise: Array, /) -> object: ...
+    def fit(self, noise: Array, /) -> Self: ...
 
     def sample(self, n: int, /, rng: Seed = None) -> Table: ...
 
@@ -78,7 +78,11 @@ class StudentNoise(GaussianNoise):
         return super()._standard(n, rng) * np.sqrt((dof - 2) / rng.chisquare(dof, (n, 1)))
 
 
-_CLASSICAL = {"gaussian": GaussianNoise, "student": StudentNoise, "bootstrap": BootstrapNoise}
+_CLASSICAL: dict[str, type[NoiseSource]] = {
+    "gaussian": GaussianNoise,
+    "student": StudentNoise,
+    "bootstrap": BootstrapNoise,
+}
 NOISE_SOURCES = ("kernel", *_CLASSICAL)
 
 

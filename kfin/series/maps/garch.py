@@ -20,7 +20,8 @@ _HIGHEST_PERSISTENCE = 0.999
 _LONG_RUN_FACTOR = 2.0  # how far the long-run variance may be from the sample's
 _BLENDS = np.geomspace(1e-4, 1, 60)  # shares of a constant variance, tried in turn
 _STALE_SHARE = 0.1  # of returns tied, past which Student's likelihood collapses on them
-_STARTS = [(0.02, 0.97), (0.06, 0.92), (0.12, 0.83), (0.1, 0.6), (0.2, 0.3)]  # alpha and beta
+# Alpha and beta to start from, since the likelihood can have a slow and a fast maximum.
+_STARTS = [(0.01, 0.985), (0.02, 0.97), (0.06, 0.92), (0.12, 0.83), (0.1, 0.6), (0.2, 0.3)]
 
 
 @compiled
@@ -161,8 +162,9 @@ class Garch(VarianceMap):
 
         p, q, sides = self.p, self.q, 1 + self.asymmetric
         starts = [
-            [0, 1 - a - b * (q > 0), *[a / p] * p * sides, *[b / (q or 1)] * q, USUAL_TAIL]
+            [0, 1 - a - b * (q > 0), *[a / p] * p * sides, *[b / (q or 1)] * q, tail]
             for a, b in _STARTS
+            for tail in (USUAL_TAIL, 1 / 4)
         ]
         bounds = [(-1, 1), (1e-8, 10), *[(0, sides)] * p * sides, *[(0, 1)] * q, TAILS]
         persistence = [0, 0, *[1 / sides] * p * sides, *[1] * q, 0], 1.0

@@ -160,7 +160,8 @@ def backtest_var(
     check_count(n_scenarios, "n_scenarios", round(1 / (1 - max(levels))))
     if not isinstance(garch, Garch | None):
         raise ValueError(f"garch is {garch!r}; pass a map such as Garch(1, 1).")
-    models = _named(PathModel(garch and [LogReturns(), garch]) if model is None else model)
+    maps = None if garch is None else [LogReturns(), garch]
+    models = _named(PathModel(maps) if model is None else model)
     history = as_series(prices, "prices", window + horizon + 1)
     kinds = np.array([tested.read_kinds(history, trust) for tested in models.values()][0])
     if weights is None:
@@ -271,7 +272,7 @@ class _Desk:
             )
             if source != "bootstrap" or horizon > 1:
                 count = max(self.n_scenarios * horizon, _POOL // 2 // horizon * horizon)
-                noise = noise_source(source, rng).fit(noise).sample(count, rng)
+                noise = np.asarray(noise_source(source, rng).fit(noise).sample(count, rng))
             if horizon == 1:
                 return lambda days: (sigma[days] * weights) @ noise.T + step.mean_ @ weights
             draws = noise.reshape(-1, horizon, len(weights))
