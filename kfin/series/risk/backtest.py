@@ -19,7 +19,7 @@ from kfin.results import ShownAsTable, draw
 from kfin.series.inputs import PerAsset, as_series, as_weights, check_seed
 from kfin.series.maps.garch import Garch
 from kfin.series.maps.returns import LogReturns
-from kfin.series.noise import BootstrapNoise, noise_source
+from kfin.series.noise import noise_source
 from kfin.series.paths import PathModel
 from kfin.series.risk import coverage
 
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 FILTERED, OWN_GJR = "filtered historical", "portfolio GJR"
 BASELINES = ("Gaussian GARCH", "Student t GARCH", FILTERED, OWN_GJR, "historical")
 _BASEL_DAYS = 250
-_POOL = 2**15  # kernel draws made once for each fit, among which each day's scenarios choose
+_DRAWS = 2**14  # of a baseline's noise: a fit's days share them, and so their error
 _DAYS_AT_ONCE = 64  # whose scenarios are in memory together
 
 
@@ -238,16 +238,14 @@ class _Desk:
         model, closes = copy.deepcopy(template), history.to_numpy()
         model.rng = rng
         model.fit(history.iloc[: first + 1], trust=True)
-        if model.noise == "kernel":
-            model.generator_ = BootstrapNoise().fit(np.asarray(model.generator_.sample(_POOL, rng)))
 
         def outcomes(day: int) -> Array:
             if day > first:
                 model.update(history.iloc[day + 1 - self.horizon : day + 1], trust=True)
             units = self.weights / np.where(self.weights != 0, closes[day], 1)
-            return model.scenarios(self.n_scenarios, self.horizon).to_numpy() @ units - total
+            ends = model.scenarios(self.n_scenarios, self.horizon).to_numpy()
+            return ends @ units - self.weights.sum()
 
-        total = self.weights.sum()
         return lambda days: np.array([outcomes(day) for day in days])
 
     def _baselines(
@@ -271,7 +269,7 @@ class _Desk:
                 step.volatility(np.vstack([series, series[-1]])),
             )
             if source != "bootstrap" or horizon > 1:
-                count = max(self.n_scenarios * horizon, _POOL // 2 // horizon * horizon)
+                count = max(self.n_scenarios, _DRAWS // horizon) * horizon
                 noise = np.asarray(noise_source(source, rng).fit(noise).sample(count, rng))
             if horizon == 1:
                 return lambda days: (sigma[days] * weights) @ noise.T + step.mean_ @ weights
