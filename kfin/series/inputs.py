@@ -22,9 +22,7 @@ from kfin.data.history import TRADING_DAYS, Trust, as_history
 PerAsset: TypeAlias = Table | Mapping[Hashable, float]
 
 
-class TimedPaths(np.ndarray):
-    """Paths whose steps are not trading days, and which tell the pricers so."""
-
+class _TimedPaths(np.ndarray):
     steps_per_year: float
 
     def __array_finalize__(self, source: object) -> None:
@@ -32,6 +30,17 @@ class TimedPaths(np.ndarray):
 
     def __array_wrap__(self, result: np.ndarray, *_: object) -> np.ndarray:  # type: ignore[override]
         return super().__array_wrap__(result) if result.ndim == 3 else np.asarray(result)[()]
+
+    def __reduce__(self) -> tuple:
+        return timed, (np.asarray(self), self.steps_per_year)
+
+
+def timed(paths: Array, steps_per_year: float) -> Array:
+    """The paths as an array that knows its steps in a year, unless they are trading days."""
+    if steps_per_year != TRADING_DAYS:
+        paths = paths.view(_TimedPaths)
+        paths.steps_per_year = steps_per_year  # type: ignore[attr-defined]
+    return paths
 
 
 def steps_in_a_year(paths: Table, steps_per_year: float | None) -> float:

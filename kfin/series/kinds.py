@@ -1,6 +1,7 @@
 """What each kind of column is taken to do, and the maps that it gets by default."""
 
 from collections.abc import Hashable, Mapping, Sequence
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -16,11 +17,11 @@ from kfin.series.maps.curve import CurveChanges
 from kfin.series.maps.returns import Differences, LogReturns, Logs
 from kfin.series.maps.shared_garch import SharedGarch
 
-Chains = Mapping[Hashable, Sequence[Map]]
+Chains: TypeAlias = list[Map] | dict[Hashable, list[Map]] | None
 
 # "Wander" is the levels' variance over one move's, in rows: T / 6 for a random walk of T rows.
-# Over four years the VIX wanders 8 to 100 rows, and moves by 67% to 106% a year. Fewer than 1 in
-# 3,000 such windows of stocks do as it does.
+# Over four years the VIX wanders 8 to 100 rows and moves by 67% to 106% a year; a typical stock
+# wanders 270 rows and moves by 21%.
 _EVIDENCE_YEARS = 1.9
 _RESTLESS = 0.55  # an annual volatility that few prices keep up
 _TETHERED = 1 / 20  # a wander under this share of the rows
@@ -28,7 +29,7 @@ _ADRIFT_YEARS = 3.0  # a wander that no volatility reaches
 
 
 def read_kinds(
-    history: pd.DataFrame, stated: Mapping[Hashable, str], chains: Chains, trust: Trust
+    history: pd.DataFrame, stated: Mapping[Hashable, str] | None, maps: Chains, trust: Trust
 ) -> list[str]:
     """Each column's kind, once the history is screened and seen not to contradict it.
 
@@ -43,8 +44,9 @@ def read_kinds(
     reverts = restless & (wander < _TETHERED * len(logs)) & (years > _EVIDENCE_YEARS)
     reverts &= (moves**3).sum(axis=0) > 0  # a volatility leaps up and slides down
     shown = np.select([signed, reverts], ["rate", "volatility"], "price").tolist()
+    chains = _own_chains(history, maps)
     own = {name: kind for name, kind in zip(history, shown, strict=True) if name in chains}
-    kinds = dict.fromkeys(history, "price") | own | dict(stated)
+    kinds = dict.fromkeys(history, "price") | own | dict(stated or {})
     as_history(history, "prices", kinds=kinds, trust=trust)
     trusted = trusted_names(trust, history.columns)
     for d, name in enumerate(kinds):
@@ -63,7 +65,7 @@ def read_kinds(
     return list(kinds.values())
 
 
-def chain_for(history: pd.DataFrame, kinds: list[str], own: Chains) -> list[Map]:
+def chain_for(history: pd.DataFrame, kinds: list[str], maps: Chains) -> list[Map]:
     """The user's maps where there are some, and our best for the other columns."""
     is_long = len(history) > SharedGarch.min_rows  # else variances cannot be estimated
     defaults: dict[str, list[Map]] = {
@@ -71,12 +73,21 @@ def chain_for(history: pd.DataFrame, kinds: list[str], own: Chains) -> list[Map]
         "volatility": [Logs(), Arma(2, 1), SharedGarch()] if is_long else [LogReturns()],
         "rate": [CurveChanges(), SharedGarch()] if is_long else [Differences()],
     }
+    own = _own_chains(history, maps)
     by_column = [own.get(name, defaults[kind]) for name, kind in zip(history, kinds, strict=True)]
     common = [CommonCorrelation()]
     joint = [common if chain is defaults["price"] else () for chain in by_column]
     if is_long and joint.count(common) > 1:
         return _side_by_side(by_column) + _side_by_side(joint)
     return _side_by_side(by_column)
+
+
+def _own_chains(history: pd.DataFrame, maps: Chains) -> dict[Hashable, list[Map]]:
+    if not isinstance(maps, dict):
+        return {} if maps is None else dict.fromkeys(history, maps)
+    if unknown := [column for column in maps if column not in history]:
+        raise ValueError(f"maps names {unknown[:10]}, which are not columns of prices.")
+    return maps
 
 
 def _side_by_side(by_column: Sequence[Sequence[Map]]) -> list[Map]:

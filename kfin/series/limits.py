@@ -8,7 +8,9 @@ from numpy.typing import NDArray
 
 from kfin.checks import Array
 
-_KNEE = 2 / 3  # of the limit, up to which moves are left as they are
+_KNEE = 2 / 3  # of the limit: moves this near the drift are left as they are
+_LEAST_ROOM = 1 / 12  # of the limit, beyond a knee that a strong drift has carried past it
+_SIDES = np.array([-1, 1])[:, None, None]
 _RECORD_FACTOR = 1.49  # how far a volatility may pass its record: always under 1.5 times
 _STORM_ROWS = 10  # whose moves widen the limit at once, by the most that leaves a year's as it is
 
@@ -29,18 +31,16 @@ class Limits:
         cls, history: Array, kinds: list[str], in_logs: NDArray[np.bool_], start: Array,
         steps: int, year: float, limit: float,
     ) -> Self:  # fmt: skip
-        """`limit` annual volatilities around the drift at a year, and relatively more before."""
+        """`limit` annual volatilities from `start` at a year, and relatively more before."""
         levels, start = (np.log(x, out=x.copy(), where=in_logs) for x in (history, start))
         moves, ahead = np.diff(levels, axis=0), np.arange(1, steps + 1)[:, None]
         spread = np.maximum(moves.std(axis=0), moves[-max(int(year / 2), 2) :].std(axis=0))
         widths = spread * np.sqrt(year) * np.maximum((ahead / year) ** 0.25, (ahead / year) ** 0.5)
         widths = limit * np.maximum(widths, np.sqrt(2 * (moves[-_STORM_ROWS:] ** 2).sum(axis=0)))
         bends = np.maximum(_KNEE * widths, np.abs(moves).max(axis=0))
-        centre = start + ahead * moves.mean(axis=0)
-        knees, rooms = (
-            np.stack([centre - bends, centre + bends]),
-            np.stack([widths] * 2) * (1 - _KNEE),
-        )
+        drift = _SIDES * ahead * moves.mean(axis=0)
+        knees = start + _SIDES * (drift + bends)
+        rooms = np.maximum(widths - drift - bends, _LEAST_ROOM * widths)
         capped = in_logs & (np.array(kinds) == "volatility")
         knees[1] = np.minimum(knees[1], np.where(capped, levels.max(axis=0), np.inf))
         rooms[1] = np.minimum(rooms[1], np.where(capped, np.log(_RECORD_FACTOR), np.inf))

@@ -20,12 +20,11 @@ from kfin.checks import (
     check_result_size,
 )
 from kfin.compiled import over_row_blocks
-from kfin.data.history import TRADING_DAYS, Trust, rows_per_year
-from kfin.data.screen import KINDS
+from kfin.data.history import Trust, rows_per_year
 from kfin.parallel import progress
 from kfin.results import Model, draw
 from kfin.series.dependence import MIN_DRAWS, Dependence, restore_laws
-from kfin.series.inputs import TimedPaths, as_series, check_seed, check_varies
+from kfin.series.inputs import as_series, check_seed, check_varies, timed
 from kfin.series.kinds import chain_for, read_kinds
 from kfin.series.limits import Limits
 from kfin.series.maps.base import Map
@@ -65,8 +64,9 @@ class PathModel(Model):
     kinds : dict, optional
         Maps columns to "price" (the default), "volatility" or "rate", in any units.
     limit : float or None
-        No path strays further from its drift in a year than this many annual volatilities, and no
-        volatility passes 1.5 times its record. Moves under two thirds of it are left as they are.
+        The annual volatilities by which a path may move in a year, unless its drift alone is large.
+        Moves within two thirds of it around the drift are left as they are, and the rest bent. No
+        volatility passes 1.5 times its record. None lifts both limits.
     rng : seed or numpy.random.Generator
         For the fit, and for the calls that are given none.
 
@@ -120,8 +120,6 @@ class PathModel(Model):
         if not isinstance(kinds, Mapping | pd.Series | None):
             raise ValueError(f"kinds is {kinds!r}; pass a dict like {{'VIX': 'volatility'}}.")
         self.kinds = None if kinds is None else dict(kinds)
-        for column, kind in (self.kinds or {}).items():
-            check_choice(kind, f"kinds[{column!r}]", KINDS)
         self.limit = None if limit is None else check_number(limit, "limit", 1)
         self.noise, self.rng = _checked_source(noise), check_seed(rng)
 
@@ -129,8 +127,11 @@ class PathModel(Model):
         """Fit the maps, then the noise, to a (T, D) history, screened but for `trust`ed assets."""
         history = as_series(prices, "prices", MIN_PRICES)
         check_varies(history, "prices")
-        kinds, stream = self.read_kinds(history, trust), np.random.default_rng(self.rng)
-        maps, noise = fit_chain(chain_for(history, kinds, self._own_maps(history)), history)
+        kinds, stream = (
+            read_kinds(history, self.kinds, self.maps, trust),
+            np.random.default_rng(self.rng),
+        )
+        maps, noise = fit_chain(chain_for(history, kinds, self.maps), history)
         check_varies(noise, "The noise left by the maps")
         self.generator_ = self._fitted_source(noise, stream)
         self.prices_, self.kinds_, self.maps_, self.stream_ = history, kinds, maps, stream
@@ -166,7 +167,7 @@ class PathModel(Model):
         """
         steps = check_count(horizon, "horizon")
         ahead = self._simulate(check_count(n_paths, "n_paths"), steps, steps + 1, correlation, rng)
-        return self._timed(ahead)
+        return timed(ahead, self._year)
 
     def scenarios(
         self, n: int, horizon: int, *, correlation: Correlations = None, rng: Seed = None
@@ -179,11 +180,15 @@ class PathModel(Model):
 
     def resample(self, n_paths: int, *, rng: Seed = None) -> Array:
         """Other histories on the same dates, from the same first prices: (n_paths, T, D)."""
+        check_fitted(self, "prices_")
         n_paths, steps = check_count(n_paths, "n_paths"), len(self.noise_)
-        return self._timed(self._simulate(n_paths, steps, len(self.prices_), None, rng, steps))
+        return timed(
+            self._simulate(n_paths, steps, len(self.prices_), None, rng, steps), self._year
+        )
 
     def replay(self, noise: Table) -> pd.DataFrame:
         """The history that noise shaped like `noise_` would have given: :math:`F^{-1}`."""
+        check_fitted(self, "prices_")
         rows = as_matrix(noise, "noise", columns=list(self.noise_), width=self.noise_.shape[1])
         if len(rows) != len(self.noise_):
             raise ValueError(f"noise has {len(rows)} rows; pass {len(self.noise_)}, like noise_.")
@@ -208,13 +213,8 @@ class PathModel(Model):
         paths = self.sample(2000, horizon, rng=rng)[..., self.prices_.columns.get_loc(column)]
         return draw("garch_generation.fan_chart", self.prices_[column], paths)
 
-    def read_kinds(self, history: pd.DataFrame, trust: Trust = False) -> list[str]:
-        """The kind of each column of a (T, D) history, if `fit` would accept it."""
-        return read_kinds(history, self.kinds or {}, self._own_maps(history), trust)
-
     @cached_property
     def noise_(self) -> pd.DataFrame:
-        check_fitted(self, "prices_")
         noise = self._stages[-1]
         return pd.DataFrame(
             noise, self.prices_.index[-len(noise) :], self.prices_.columns, copy=True
@@ -227,20 +227,6 @@ class PathModel(Model):
     @cached_property
     def _year(self) -> float:
         return rows_per_year(self.prices_)
-
-    def _own_maps(self, history: pd.DataFrame) -> dict[Hashable, list[Map]]:
-        if not isinstance(self.maps, dict):
-            return {} if self.maps is None else dict.fromkeys(history, self.maps)
-        if unknown := [column for column in self.maps if column not in history]:
-            raise ValueError(f"maps names {unknown[:10]}, which are not columns of prices.")
-        return self.maps
-
-    def _timed(self, paths: Array) -> Array:
-        if self._year == TRADING_DAYS:
-            return paths
-        timed = paths.view(TimedPaths)
-        timed.steps_per_year = self._year
-        return timed
 
     def _simulate(
         self, n: int, steps: int, kept: int, correlation: Correlations, rng: Seed, rewind: int = 0

@@ -17,24 +17,22 @@ def extended(
     history: pd.DataFrame, new_rows: Table, kinds: Mapping[Hashable, str], trust: Trust
 ) -> pd.DataFrame:
     """The history and then the new rows, which are screened beside the last old ones."""
-    if isinstance(new_rows, pd.Series):
+    if isinstance(new_rows, pd.Series):  # one row, or the closes of the only asset
         is_row = history.shape[1] > 1 or new_rows.index.equals(history.columns)
-        labels = new_rows.name if is_row else None
         new_rows = new_rows.to_frame().T if is_row else new_rows.to_frame(history.columns[0])
-        new_rows = new_rows if labels is not None or not is_row else new_rows.reset_index(drop=True)
     values = as_finite(match_columns(new_rows, history.columns, "new_rows"), "new_rows")
     values = values.reshape(-1, 1) if history.shape[1] == 1 and values.ndim < 2 else values
     if values.ndim not in (1, 2) or values.shape[-1] != history.shape[1]:
         raise ValueError(f"new_rows has shape {values.shape}; pass (k, {history.shape[1]}).")
     if not len(values := np.atleast_2d(values)):
         return history
-    dates, given = as_dates(history), as_dates(new_rows) if hasattr(new_rows, "index") else None
+    dates, given = as_dates(history), None
+    if isinstance(new_rows, pd.DataFrame) and (given := as_dates(new_rows)) is not None:
+        values, given = values[given.argsort()], given.sort_values()
     if dates is None:
         index = pd.RangeIndex(len(history) + len(values))
     else:
-        if given is None or not isinstance(new_rows, pd.DataFrame):
-            given = _next_dates(dates, len(values))
-        values, given = values[given.argsort()], given.sort_values()
+        given = _next_dates(dates, len(values)) if given is None else given
         index = _joined_dates(dates, given, trust is True)
     joined = pd.DataFrame(np.vstack([history.to_numpy(), values]), index, history.columns)
 
@@ -59,8 +57,9 @@ def _joined_dates(dates: pd.DatetimeIndex, new: pd.DatetimeIndex, trust: bool) -
         raise ValueError(f"new_rows has the time zone {new.tz}; pass the history's, {dates.tz}.")
     index = dates.append(new if new.tz is None else new.tz_convert(dates.tz)).rename(dates.name)
     old, steps = np.split(np.diff(index.asi8), [len(dates) - 1])
-    if steps[0] <= 0:
-        raise ValueError(f"new_rows starts at {new[0]}; pass only the rows after {dates[-1]}.")
+    if steps.min() <= 0:
+        again = new[steps.argmin()]
+        raise ValueError(f"new_rows has {again}; pass only the rows after {dates[-1]}, once each.")
     if steps.max() > _LONGEST_STEP * old.max() and not trust:
         raise ValueError(
             f"new_rows skips the closes before {new[steps.argmax()]}, whose moves would count as "

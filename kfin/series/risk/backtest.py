@@ -17,6 +17,7 @@ from kfin.finance.tail import expected_shortfall, value_at_risk
 from kfin.parallel import map_jobs, one_blas_thread
 from kfin.results import ShownAsTable, draw
 from kfin.series.inputs import PerAsset, as_series, as_weights, check_seed
+from kfin.series.kinds import read_kinds
 from kfin.series.maps.garch import Garch
 from kfin.series.maps.returns import LogReturns
 from kfin.series.noise import noise_source
@@ -163,7 +164,7 @@ def backtest_var(
     maps = None if garch is None else [LogReturns(), garch]
     models = _named(PathModel(maps) if model is None else model)
     history = as_series(prices, "prices", window + horizon + 1)
-    kinds = np.array([tested.read_kinds(history, trust) for tested in models.values()][0])
+    kinds = np.array([read_kinds(history, m.kinds, m.maps, trust) for m in models.values()][0])
     if weights is None:
         weights = (kinds == "price") / max(np.sum(kinds == "price"), 1)
     fractions = as_weights(weights, list(history))
