@@ -20,7 +20,6 @@ from kfin.rkhs.scaling import Scaling, principal_axes
 
 MAX_REAL_MATRICES = 30_000  # real matrices in one Scorer
 REPEATS = 10  # pairs of sets behind each mean distance
-_REAL = ["mu_E", "sigma_E"]
 NEIGHBOURS = 5  # of precision and recall
 
 
@@ -80,7 +79,7 @@ class Scorer(Model):
 
     def summary(self) -> pd.DataFrame:
         """The distance between two real sets, by regime: the mark for a generator to reach."""
-        return pd.DataFrame(self._real_distances).agg(["mean", "std"]).T.set_axis(_REAL, axis=1)
+        return pd.DataFrame(self._real_distances).agg(["mean", "std"]).T
 
     def project(self, matrices: Matrices) -> Array:
         """Each matrix's (n, 2) place on the real matrices' first two principal components."""
@@ -165,7 +164,7 @@ class Scorer(Model):
             sets = [self._sets(regimes, 1, rng)[0] for _ in range(REPEATS)]
         return matrices, summary_features(matrices), np.array(sets)
 
-    def _sets(self, regimes: Names, count: int, rng: np.random.Generator) -> NDArray[np.int64]:
+    def _sets(self, regimes: Names, count: int, stream: np.random.Generator) -> NDArray[np.int64]:
         """The rows of `count` disjoint random sets, each laid out like `self.regimes`."""
         parts = []
         for regime, needed in self._counts.items():
@@ -174,7 +173,7 @@ class Scorer(Model):
                 raise ValueError(
                     f"matrices holds {len(rows)} {regime!r} ones; pass at least {needed}."
                 )
-            parts.append(rng.choice(rows, (count, needed), replace=False))
+            parts.append(stream.choice(rows, (count, needed), replace=False))
         return np.hstack(parts)
 
     def _distances(self, sets: Array, by_regime: bool) -> dict[str, Array]:

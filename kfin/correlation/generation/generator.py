@@ -175,26 +175,26 @@ class CorrelationGenerator(RegimeModel):
             matrices[rows] = finished(_pick_assets(markets.numpy(), size, rng), level)
         return matrices
 
-    def _codes(self, names: Names, rng: np.random.Generator) -> Array:
+    def _codes(self, names: Names, stream: np.random.Generator) -> Array:
         codes = np.empty((len(names), CODE_SIZE))
         for name, modes in self.modes_.items():
             rows = np.flatnonzero(names == name)
-            chosen = rng.choice(len(modes), len(rows), p=[share for share, _ in modes])
+            chosen = stream.choice(len(modes), len(rows), p=[share for share, _ in modes])
             for mode in np.unique(chosen):
-                codes[rows[chosen == mode]] = modes[mode][1].sample(np.sum(chosen == mode), rng)
+                codes[rows[chosen == mode]] = modes[mode][1].sample(np.sum(chosen == mode), stream)
         return codes
 
     def _codes_near(
-        self, level: float, names: Names | None, n: int, rng: np.random.Generator
+        self, level: float, names: Names | None, n: int, stream: np.random.Generator
     ) -> Array:
         """Codes from the 5% of a large draw that lie nearest to `level`."""
         codes = np.empty((n, CODE_SIZE))
         for name in [None] if names is None else np.unique(names).tolist():
             rows = np.arange(n) if name is None else np.flatnonzero(names == name)
             kept = int(np.clip(len(rows), 100, 5_000))
-            pool = self._codes(self._regimes(name, 20 * kept, rng), rng)
+            pool = self._codes(self._regimes(name, 20 * kept, stream), stream)
             nearest = pool[np.argsort(np.abs(pool[:, 0] - level))[:kept]]
-            codes[rows] = rng.choice(nearest, len(rows), replace=len(rows) > kept)
+            codes[rows] = stream.choice(nearest, len(rows), replace=len(rows) > kept)
         return codes
 
 
