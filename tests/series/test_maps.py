@@ -169,10 +169,10 @@ def test_common_correlation_rises_after_a_fall_and_leaves_variances_alone():
     rng = np.random.default_rng(0)
     noise = (rng.normal(size=(40_000, 6)) + rng.normal(size=(40_000, 1))) / np.sqrt(2)
     common = CommonCorrelation().fit(noise)
-    assert common.reaction_ < 0.02  # there is nothing to find
-    common.reaction_ = 0.1
+    assert common.reactions_.max() < 0.02  # there is nothing to find
+    common.reactions_ = np.array([0.1, 0.15])
     planted = common.inverse(noise, noise[:0])
-    assert CommonCorrelation().fit(planted).reaction_ == pytest.approx(0.1, abs=0.035)
+    assert CommonCorrelation().fit(planted).reactions_ == pytest.approx([0.1, 0.15], abs=0.035)
     after = common.inverse(noise[:, None], np.full((6, 6), -3.0))[:, 0]
     assert np.corrcoef(after.T)[0, 1] > 0.75
     np.testing.assert_allclose(after.std(axis=0), 1, atol=0.03)

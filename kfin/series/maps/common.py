@@ -13,9 +13,10 @@ from kfin.series.maps.garch import Garch
 from kfin.series.maps.likelihood import MEAN_SIZE, TAILS, USUAL_TAIL, estimate, student_misfit
 from kfin.storage import storable
 
-# From 20 US stocks before 2010, where estimating more than the reaction made forecasts worse.
-_PERSISTENCE, _TILT = 0.99, 1 / 3  # with this tilt, a fall counts twice as much as a rise
-_USUAL_REACTION, _DOUBT = 0.06, 0.03
+# From 20 US stocks before 2010, where estimating more than the reactions made forecasts worse.
+_SLOW, _FAST = 0.99, 0.85  # the persistence of a regime, and of the fright after a fall
+_TILT = 1 / 3  # in the slow part, a fall counts twice as much as a rise
+_USUAL_REACTIONS, _DOUBT = np.array([0.06, 0.05]), np.array([0.03, 0.08])
 
 
 def _first_component(series: Array) -> tuple[Array, Array]:
@@ -28,17 +29,18 @@ def _first_component(series: Array) -> tuple[Array, Array]:
 
 @compiled(fastmath={"reassoc", "contract"})
 def _recurse(
-    values: Array, inverse: bool, weights: Array, loadings: Array, shares: Array, reaction: float,
+    values: Array, inverse: bool, weights: Array, loadings: Array, shares: Array, reactions: Array,
     start: Array,
 ) -> tuple[Array, Array, Array]:  # fmt: skip
-    """The state is the component's variance h; `shares` are its part in each asset's variance."""
+    """The state is the two parts of log h; `shares` are the component's in each variance."""
     n_paths, steps, n_assets = values.shape
     out, variances = np.empty_like(values), np.empty((steps, n_assets))
-    h = start[0]
+    slow, fast = start[0], start[1]
     for path in range(n_paths):
-        h = start[0]
+        slow, fast = start[0], start[1]
         for step in range(steps):
             given, image, factor = values[path, step], out[path, step], 0.0
+            h = np.exp(min(slow + fast, 10.0))  # by then every correlation is 1
             for d in range(n_assets):
                 variances[step, d] = 1 + shares[d] * (h - 1)
                 image[d] = given[d] if inverse else given[d] * np.sqrt(variances[step, d])
@@ -49,22 +51,23 @@ def _recurse(
                 if inverse:
                     image[d] /= np.sqrt(variances[step, d])
             shock = factor if inverse else factor + change
-            log_h = _PERSISTENCE * np.log(h) + reaction * (abs(shock) - _TILT * shock - MEAN_SIZE)
-            h = np.exp(min(log_h, 10.0))  # by then every correlation is 1
-    return out, variances, np.full(1, h)
+            slow = _SLOW * slow + reactions[0] * (abs(shock) - _TILT * shock - MEAN_SIZE)
+            fast = _FAST * fast - reactions[1] * shock
+    return out, variances, np.array([slow, fast])
 
 
 @storable()
 class CommonCorrelation(VarianceMap):
     r"""Correlations that rise when the market falls, for (T, D) returns of steady variance.
 
-    The first principal component :math:`f`, with loadings :math:`b`, gets a variance :math:`h`
-    that follows its moves, and most its falls. Each asset is scaled back to its own variance:
+    The first principal component :math:`f`, with loadings :math:`b`, gets a variance
+    :math:`h = e^{s + u}`, slow and fast. Each asset is scaled back to its own variance:
 
     .. math::
 
-        Z_d = \frac{\varepsilon_d + (\sqrt h - 1)\, f\, b_d}{\sqrt{1 + (h - 1)\, b_d^2}}, \qquad
-        \log h^{k+1} = 0.99 \log h^k + \gamma\, (|f^k| - f^k / 3 - 0.77)
+        Z_d = \frac{\varepsilon_d + (\sqrt h - 1)\, f\, b_d}{\sqrt{1 + (h - 1)\, b_d^2}}
+
+        s \leftarrow 0.99\, s + \gamma\, (|f| - f / 3 - 0.77), \qquad u \leftarrow 0.85\, u - \eta f
 
     So nothing feeds back into the map before it. `volatility` gives the denominator.
 
@@ -81,10 +84,14 @@ class CommonCorrelation(VarianceMap):
     weights_: Annotated[Array, "D"]
     loadings_: Annotated[Array, "D"]
     shares_: Annotated[Array, "D"]
-    reaction_: float
+    reactions_: Annotated[Array, "2"]
 
     def _parameters(self) -> dict[str, Array | float]:
-        return {"common share": self.shares_, "gamma": self.reaction_}
+        return {
+            "common share": self.shares_,
+            "gamma": self.reactions_[0],
+            "eta": self.reactions_[1],
+        }
 
     def _fit(self, series: pd.DataFrame) -> None:
         values = np.array(series, order="C")
@@ -92,28 +99,29 @@ class CommonCorrelation(VarianceMap):
         component, parts = values @ self.weights_[:, None], self.weights_ * self.loadings_
         self.shares_ = np.minimum(self.loadings_**2 / values.var(axis=0), 1)
 
-        def misfit(reaction: float, tail: float) -> float:
-            self.reaction_ = reaction
+        def misfit(trial: Array) -> float:
+            self.reactions_, tail = trial[:-1], trial[-1]
             spreads = self._run(values[None], False, self._start())[1]
             h = 1 + (spreads - 1).sum(axis=1) / self.shares_.sum()
             variance = (h * (spreads**-0.5 @ parts) ** 2)[:, None]  # of the component
-            surprise = ((reaction - _USUAL_REACTION) / _DOUBT) ** 2 / 2 / len(values)
+            surprise = (
+                np.sum(((self.reactions_ - _USUAL_REACTIONS) / _DOUBT) ** 2) / 2 / len(values)
+            )
             return student_misfit(component / np.sqrt(variance), variance, tail)[0] + surprise
 
-        fit = estimate(
-            lambda trials: [misfit(*trial) for trial in trials],
-            [[_USUAL_REACTION, USUAL_TAIL]],
-            [(0, 0.2), TAILS],
+        self.reactions_ = estimate(
+            lambda trials: list(map(misfit, trials)),
+            [[*_USUAL_REACTIONS, USUAL_TAIL]],
+            [(0, 0.2), (0, 0.4), TAILS],
             "The fit of the common correlation",
-        )
-        self.reaction_ = float(fit[0])
+        )[:-1]
 
     def _start(self) -> Array:
-        return np.ones(1)
+        return np.zeros(2)
 
     def _run(self, values: Array, inverse: bool, start: Array) -> tuple[Array, Array, Array]:
         return _recurse(
-            values, inverse, self.weights_, self.loadings_, self.shares_, self.reaction_, start
+            values, inverse, self.weights_, self.loadings_, self.shares_, self.reactions_, start
         )
 
 
