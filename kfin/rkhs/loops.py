@@ -139,7 +139,9 @@ def lift(places: Array, curvature: float, heights: Array) -> None:
     """Replace u, in all rows of `places` but the last, by its place on a sphere (see `Metric`)."""
     last = places[len(places) - 1]
     for j in range(len(heights)):
-        last[j] = 0.0
+        last[j], heights[j] = 0.0, 1.0
+    if curvature == 0:
+        return
     for a in range(len(places) - 1):
         for j in range(len(heights)):
             last[j] += places[a, j] * places[a, j]

@@ -98,6 +98,13 @@ def test_a_second_fit_forgets_the_first():
         assert_allclose(model.fit(X, column).predict(X), column, atol=1e-12)
 
 
+def test_a_trend_in_more_inputs_than_a_structure_allows_is_kept(monkeypatch):
+    monkeypatch.setattr("kfin.rkhs.regression.tuning._MORE_TUNING_ROWS", 60)
+    X, Z = points(150, 60), points(100, 60, 1)
+    model = KernelRegressor().fit(X, X.sum(axis=1) + 0.01 * (X**2).sum(axis=1))
+    assert rmse(model.predict(Z), Z.sum(axis=1) + 0.01 * (Z**2).sum(axis=1)) < 0.2
+
+
 def test_many_columns():
     X, Z = points(150, 60), points(100, 60, 1)
     assert rmse(KernelRegressor().fit(X, X[:, 0] + 0.1 * X[:, 1] ** 2).predict(Z), Z[:, 0]) < 0.3

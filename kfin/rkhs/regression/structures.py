@@ -52,8 +52,12 @@ class Settings:
     centres: int | None
 
     def learns_structure(self, samples: Samples) -> bool:
-        count, width = samples.X.shape
-        return not self.isotropic and count >= _ROWS_PER_INPUT * width + _SPARE_ROWS
+        return not self.isotropic and has_rows_for_structure(samples)
+
+
+def has_rows_for_structure(samples: Samples) -> bool:
+    count, width = samples.X.shape
+    return count >= _ROWS_PER_INPUT * width + _SPARE_ROWS
 
 
 def fair_error(candidate: System) -> float:

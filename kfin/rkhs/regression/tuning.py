@@ -8,7 +8,7 @@ import numpy as np
 from kfin.parallel import one_blas_thread
 from kfin.rkhs.regression.likelihood import RIDGE_CEILING, RIDGE_FLOOR
 from kfin.rkhs.regression.solvers import Samples, Solution, System, project
-from kfin.rkhs.regression.structures import Search, Settings, fair_error
+from kfin.rkhs.regression.structures import Search, Settings, fair_error, has_rows_for_structure
 
 _LARGEST_EXACT = 3_000  # rows: past them, a solve takes seconds
 _DEFAULT_CENTRES = 1_000  # of a projection, beyond which more gain little
@@ -37,8 +37,14 @@ _error = attrgetter("error")
 
 def tuned(samples: Samples, settings: Settings) -> Solution:
     """The solution on all rows, with whatever `settings` leave open chosen for it."""
-    count = len(samples.X)
-    tuning = _tuning_samples(samples, settings)
+    count, width = samples.X.shape
+    rows = _MORE_TUNING_ROWS if count > _LARGEST_EXACT or width > _MANY_INPUTS else _TUNING_ROWS
+    needed = max(rows, min(_ROWS_PER_TREND_TERM * samples.trend.shape[1], _LARGEST_EXACT))
+    tuning = samples.thinned(needed)
+    # With too many inputs for a structure, one length scale is tuned on what the trend leaves.
+    is_sparse = len(tuning.X) > rows and not has_rows_for_structure(tuning)
+    if is_sparse:
+        tuning = Samples(samples.X, samples.detrended(), np.ones((count, 1))).thinned(rows)
     with one_blas_thread:
         search = Search(tuning, settings)
         system = _polish(search, _pick_kernel(search, _scout(search)))
@@ -46,21 +52,14 @@ def tuned(samples: Samples, settings: Settings) -> Solution:
     if centres < count:
         ridges = _PROJECTION_RIDGES if settings.ridge is None else [max(settings.ridge, 1e-30)]
         return project(system.metric, ridges, samples, centres)
-    if tuning is not samples:
-        search = Search(samples, settings)
-        system = _polish(search, search.solve(system.metric, system.ridge))
-    return system.solution
-
-
-def _tuning_samples(samples: Samples, settings: Settings) -> Samples:
-    (count, width), trend = samples.X.shape, samples.trend
-    is_large = count > _LARGEST_EXACT or width > _MANY_INPUTS
-    rows = _MORE_TUNING_ROWS if is_large else _TUNING_ROWS
-    needed = min(_ROWS_PER_TREND_TERM * trend.shape[1], count, _LARGEST_EXACT)
-    if needed > rows and not settings.learns_structure(samples.thinned(needed)):
-        # One length scale can be tuned on what the trend leaves, for which few rows do.
-        return Samples(samples.X, samples.detrended(), np.ones((count, 1))).thinned(rows)
-    return samples.thinned(max(rows, needed))
+    if tuning is samples:
+        return system.solution
+    search = Search(samples, settings)
+    system = search.solve(system.metric, system.ridge)
+    if not is_sparse:
+        return _polish(search, system).solution
+    exact = search.solve(system.metric, _LEAST_RIDGE)  # more rows hardly move so sparse a fit
+    return (exact if exact.left_out_error < _FREE * system.left_out_error else system).solution
 
 
 def _scout(search: Search) -> System:
