@@ -50,8 +50,7 @@ class _Option:
     def _read(self, scenarios: Table) -> tuple[Array, Array, Array]:
         """Weights, asset prices and years left."""
         weights = np.asarray(self.weights, dtype=float)
-        named = isinstance(self.weights, pd.Series)
-        columns = [*pd.Series(self.weights).index, TIME] if named else None
+        columns = [*self.weights.index, TIME] if isinstance(self.weights, pd.Series) else None
         rows = as_matrix(scenarios, "scenarios", columns=columns, width=len(weights) + 1)
         years = np.maximum((self.maturity - rows[:, -1]) / DAYS_PER_YEAR, TINY)
         return weights, rows[:, :-1], years
@@ -60,7 +59,7 @@ class _Option:
         if not isinstance(scenarios, pd.DataFrame):
             return greeks
         named = isinstance(self.weights, pd.Series)
-        assets = self.weights.index if named else scenarios.columns[:-1]
+        assets = pd.Series(self.weights).index if named else scenarios.columns[:-1]
         return greeks.with_labels(scenarios.index, assets)
 
 

@@ -12,7 +12,7 @@ from kfin.pricing.reverse.surfaces import Surface
 MAX_COUNTED_PER_CHECK = 100  # scenarios priced for reverse stress frequencies, for each of `checks`
 
 _FIRST_STRATUM, _GROWTH = 8, 1.4  # scenarios in the outermost stratum, and each next one's ratio
-_PRECISION = 0.06  # the count's relative standard error, so that it is right to 20%
+_RIGHT_TO, _PRECISION = 0.2, 0.06  # the count's relative error, and a standard error that gives it
 _CAUTION = 2  # the surrogate may be wrong by this many times the worst that a check has shown
 _RULE_OF_THREE = 3  # what a sample has not seen is under 3 of its intervals, at 95% confidence
 _PRIOR_ERRORS = 0.5  # Jeffreys's: what is assumed of a stratum in which none has been found
@@ -55,9 +55,19 @@ class Census:
         self.checks = min(count, len(self.priced))
         self.price(self.shuffled[:count])
 
+    def _margins(self, target: Array) -> tuple[Array, Array]:
+        """How far each scenario is below a (P,) target, and how wrong that could be."""
+        return (target - self.values).min(axis=1), self.error * ~self.priced
+
     def settle(self, target: Array) -> None:
         """Price scenarios until the count of the nearer tail is as precise as is asked."""
-        while (left := MAX_COUNTED_PER_CHECK * max(self.checks, 1) - self.priced.sum()) > 0:
+        if not self.checks:
+            margins, errors = self._margins(target)
+            close = np.flatnonzero(np.abs(margins) < errors)
+            tail = min(np.sum(margins < 0), np.sum(margins >= 0))
+            left_in_doubt = 1 + int(2 * _RIGHT_TO * tail)  # half of them on each side
+            self.price(close[np.argsort(np.abs(margins[close]))][:-left_in_doubt])
+        while (left := MAX_COUNTED_PER_CHECK * self.checks - self.priced.sum()) > 0:
             count, variances, below, above = self._count(target)
             if count > len(self.priced) / 2:
                 count, below = len(self.priced) - count, above
@@ -73,6 +83,9 @@ class Census:
 
     def frequency(self, target: Array) -> Array:
         """The share at or below a (P,) target, and the ends of its 95% interval."""
+        if not self.checks:
+            margins, errors = self._margins(target)
+            return np.mean([margins >= 0, margins >= errors, margins >= -errors], axis=1)
         count, variances, *unseen = self._count(target)
         down, up = np.hypot(2 * np.sqrt(variances.sum()), np.max(unseen, axis=1))
         sure = self.priced & ~self.failed
@@ -95,6 +108,6 @@ class Census:
         size = sampled + 1 + self.sizes / np.maximum(doubtful, 1e-9) * (gained + lost == 0)
         rate = (gained + lost + _PRIOR_ERRORS) / size
         variances = left * rate * (1 - rate) * (1 + left / size)
-        unseen = _RULE_OF_THREE * np.minimum(left / seen, len(margins) / max(self.checks, 1))
-        below, above = np.minimum(unseen * (self.checks > 0), [guessed, left - guessed])
+        unseen = _RULE_OF_THREE * np.minimum(left / seen, len(margins) / self.checks)
+        below, above = np.minimum(unseen, [guessed, left - guessed])
         return float(met.sum() + np.sum(guessed + correction)), variances, below, above
