@@ -21,8 +21,7 @@ from benchmarks.harness import Target, Timing, family, timing
 from kfin import portfolio
 
 PRICES, VOLUMES = portfolio.planted_market(2_500, 1_000, rng=1)
-# With its default tolerance OSQP's weights are wrong in the second digit.
-SOLVERS = {"CLARABEL": {}, "PIQP": {}, "OSQP": {"eps_abs": 1e-8, "eps_rel": 1e-8}}
+SOLVERS = ("CLARABEL", "PIQP")
 
 
 def compiled_once(days: list[dict], solver: str) -> Callable[[], object]:
@@ -33,7 +32,7 @@ def compiled_once(days: list[dict], solver: str) -> Callable[[], object]:
     def solve() -> object:
         day = next(turns)
         mean.value, previous.value = day["mean"], day["previous"]
-        return program.solve(solver, warm_start=True, **SOLVERS[solver])
+        return program.solve(solver, warm_start=True)
 
     solve()
     return solve

@@ -46,7 +46,7 @@ class Past(pd.DataFrame):
         look_ahead: bool = False,
     ) -> None:
         super().__init__(prices)
-        vars(self).update(prices=prices, volumes=volumes, cost=cost, look_ahead=look_ahead)
+        self.prices, self.volumes, self.cost, self.look_ahead = prices, volumes, cost, look_ahead
 
     @property
     def returns(self) -> pd.DataFrame:
@@ -99,7 +99,7 @@ def walk(
 ) -> list[Ledger]:
     """A closed ledger for each schedule: a delay, and a (T,) mask of the rows that decide."""
     marks, quoted, last = prices.ffill().to_numpy(), prices.to_numpy() > 0, len(prices) - 1
-    rows = np.arange(len(prices))[:, None]
+    rows = np.arange(len(prices), dtype=np.int32)[:, None]
     offered = rows - np.maximum.accumulate(np.where(marks > 0, -1, rows)) > window
     offered &= rows - np.maximum.accumulate(np.where(quoted, rows, -1)) <= LONGEST_GAP
     if not offered[window:-1].any():
@@ -145,10 +145,10 @@ def _as_weights(chosen: PerAsset, prices: pd.DataFrame, offered: np.ndarray, day
     """Weights for all assets, from those for all, for the offered ones, or for some by name."""
     name, assets = f"The strategy's result on {prices.index[day]}", prices.columns
     if isinstance(chosen, pd.Series | Mapping):
-        chosen = match_columns(pd.Series(chosen), None, name)
-        if len(unknown := chosen.index.difference(assets, sort=False)):
+        named: pd.Series = match_columns(pd.Series(chosen), None, name)
+        if len(unknown := named.index.difference(assets, sort=False)):
             raise ValueError(f"{name} names {list(unknown[:10])}; use past.prices.columns only.")
-        chosen = chosen.reindex(assets, fill_value=0.0)
+        chosen = named.reindex(assets, fill_value=0.0)
     given = as_finite(chosen, name)
     if given.shape not in (assets.shape, (offered.sum(),)):
         raise ValueError(f"{name} has shape {given.shape}; return {offered.sum()} weights.")

@@ -137,7 +137,8 @@ def _check_bounded(
 
 def _as_covariance(cov: Table, names: list[Hashable] | None, size: int) -> Array:
     if isinstance(cov, pd.DataFrame):
-        cov = match_columns(match_columns(cov, names, "cov").T, names, "The index of cov")
+        cov = match_columns(cov.T, names, "The index of cov")
+        cov = match_columns(pd.DataFrame(cov).T, names, "cov")
     matrix = as_finite(cov, "cov")
     if matrix.shape != (size, size):
         raise ValueError(f"cov has shape {matrix.shape}; pass ({size}, {size}), to match mean.")

@@ -88,7 +88,7 @@ def benchmark_strategy(
     year = rows_per_year(history) if steps_per_year is None else steps_per_year
     year = check_number(year, "steps_per_year", 0, strict=True)
     fees = as_costs(cost, history.columns)
-    if np.ndim(strategy(Past(history.copy(), cost=fees))) == 2:
+    if np.asarray(strategy(Past(history.copy(), cost=fees))).ndim == 2:
         _check_causal(partial(_positions, strategy, fees), history)
         trade = partial(_trade_at_once, strategy, fees)
     else:

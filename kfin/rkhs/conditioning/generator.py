@@ -194,8 +194,8 @@ class ConditionalGenerator(Model):
         width = len(self.x_scaling_.mean)
         if isinstance(x, pd.Series) and width > 1:
             x = x.to_frame().T
-        elif not isinstance(x, pd.DataFrame) and (x := as_finite(x, "x")).ndim < 2:
-            x = x.reshape(-1, 1) if width == 1 else x.reshape(1, -1)
+        elif not isinstance(x, pd.DataFrame) and np.ndim(x) < 2:
+            x = as_finite(x, "x").reshape((-1, 1) if width == 1 else (1, -1))
         points = self.x_scaling_.standardise(
             as_matrix(x, "x", columns=self.conditions_, width=width)
         )
@@ -230,10 +230,8 @@ class ConditionalGenerator(Model):
         means = self._in_units(means)
         if self.columns_ is None:
             return means
-        has_rows = isinstance(x, pd.DataFrame) or (
-            isinstance(x, pd.Series) and len(x) == len(means)
-        )
-        return labelled(means, x.index if has_rows else None, self.columns_)
+        rows = x.index if isinstance(x, pd.DataFrame | pd.Series) and len(x) == len(means) else None
+        return labelled(means, rows, self.columns_)
 
     def covariance(self, x: Table) -> Array:
         """Cov[Y | X = x] with no sampling noise: (M, Dy, Dy), in the order of Y."""

@@ -28,7 +28,7 @@ _LARGEST_BLUR = 0.25  # of a draw: more would thin its tails
 _NEIGHBOURS = 20  # that even a remote condition draws from
 
 
-def _reach(squared: Array) -> Array:
+def _reach(squared: np.ndarray) -> Array:
     """What is added to the squared bandwidth so that a remote condition still has neighbours."""
     last = min(_NEIGHBOURS, squared.shape[1] - 1)
     return np.partition(squared, last, axis=1)[:, last, None] / 4
@@ -196,8 +196,8 @@ def _fit_residual(
     fits = [_fit_mean_and_scale(conditions, *group) for group in groups]
     means, scales, residuals, sizes = map(list, zip(*fits, strict=True))
     noise, density = fit_local(conditions, np.hstack(residuals))
-    sizes = np.hstack(sizes)[conditions.shuffled[: len(density)]]
-    return ResidualLaw(means, scales, noise), density - np.log(sizes).sum(axis=1)
+    tested = np.hstack(sizes)[conditions.shuffled[: len(density)]]
+    return ResidualLaw(means, scales, noise), density - np.log(tested).sum(axis=1)
 
 
 def fit_law(conditions: Conditions, values: Array, positive: np.ndarray) -> ResidualLaw | LocalLaw:

@@ -26,7 +26,7 @@ STANDARD_ERRORS = 1.5  # by which a gain must exceed 0: a slope then has a t sta
 _FEWEST_BLOCKS, _LONGEST_BLOCK = 20, 64  # enough for a standard error; a quarter of daily rows
 
 
-def is_gain(gains: Array, standard_errors: float = STANDARD_ERRORS) -> bool:
+def is_gain(gains: np.ndarray, standard_errors: float = STANDARD_ERRORS) -> bool:
     """Whether independent gains of a model on left-out rows are too steady to be luck."""
     return bool(gains.mean() > standard_errors * gains.std() / np.sqrt(len(gains) - 1) + 1e-12)
 
@@ -146,7 +146,7 @@ class Basis:
         return axes @ loadings, left_out(targets - functions @ loadings, roots, weights, block)
 
 
-def left_out(residuals: Array, roots: Array, weights: Array, block: int) -> Array:
+def left_out(residuals: Array, roots: Array, weights: Array, block: int) -> np.ndarray:
     """The errors of refitting without each block, for a weighted mean plus the smoother R R'."""
     count = len(residuals)
     if block == 1:
