@@ -91,6 +91,7 @@ def forecasts() -> Iterator[Timing]:
             GaussianProcessRegressor(RBF() + WhiteKernel()).fit(X, y).predict(at, return_std=True)
         )
 
+    ours(np.arange(99.0), np.sin(np.arange(99) / 9), np.zeros(2))  # loads the compiled loops
     for seed, (rows, width) in enumerate(
         [(200, 2), (1_000, 1), (1_000, 10), (5_000, 3), (20_000, 3)]
     ):

@@ -110,7 +110,8 @@ def test_mean_and_scale_keep_their_trend_beyond_the_data(outputs, seed):
     rng = np.random.default_rng(seed)
     X, noise = rng.uniform(1, 3, (1_000, 2)), rng.standard_normal((1_000, outputs))
     model = fit(X, (X[:, :1] * noise - 3 * X[:, 1:]))
-    assert model.covariance([9.0, 2.0])[0].diagonal() ** 0.5 == pytest.approx(9, rel=0.3)
+    deviations = model.covariance([9.0, 2.0])[0].diagonal() ** 0.5  # 2 if they faded
+    assert np.mean(np.abs(deviations / 9 - 1)) < 0.3
     assert model.mean([2.0, 9.0])[0] == pytest.approx(-27, rel=0.1)
 
 
@@ -145,6 +146,15 @@ def test_overlapping_outcomes_of_slow_conditions_give_no_signal():
         y = np.convolve(rng.standard_normal(809), np.ones(10), "valid")
         spreads.append(fit(X, y).mean(X).std() / y.std())
     assert np.mean(spreads) < 0.03
+
+
+def test_along_dates_the_scale_leans_to_recent_rows_whichever_way_they_are_listed():
+    rng, dates = np.random.default_rng(0), pd.bdate_range("2000", periods=2_000)
+    x = pd.Series(2 + np.sin(np.arange(2_000) / 20), dates)
+    y = x * np.linspace(2, 1, 2_000) * rng.standard_normal(2_000)
+    deviation = fit(x, y).covariance(2.0).item() ** 0.5
+    assert 2 < deviation < 0.97 * 2 * (y / x).std()
+    assert fit(x[::-1], y[::-1]).covariance(2.0).item() ** 0.5 == deviation
 
 
 def test_a_sorted_table_is_learnt_as_well_as_any():

@@ -94,7 +94,8 @@ class ConditionalGenerator(Model):
     -----
     Beyond the range of X, mean and scale keep their trend. An output that is never negative and is
     skewed to the right, such as a volatility, stays so. Rows that resemble their neighbours, as
-    dates do, are left out in blocks, so pass them in their order. With more than three outputs,
+    dates do, are left out in blocks and the later ones count for more, so pass them in order.
+    With more than three outputs,
     they share their smoothing, and the law's shape is judged on three principal components.
 
     Examples
@@ -131,6 +132,8 @@ class ConditionalGenerator(Model):
     def fit(self, X: Table, Y: Table) -> Self:
         """Learn from conditions `X`, (N, Dx) or (N,), and outputs `Y`, (N, Dy) or (N,)."""
         X, Y = _as_columns(X, "X"), _as_columns(match_rows(Y, X, "Y"), "Y")
+        if isinstance(X, pd.DataFrame) and X.index.is_monotonic_decreasing:
+            X, Y = X[::-1], Y[::-1]
         inputs, outputs = as_matrix(X, "X", min_rows=3), as_matrix(Y, "Y")
         (count, width), total = inputs.shape, inputs.shape[1] + outputs.shape[1]
         if len(outputs) != count:
@@ -241,7 +244,7 @@ class ConditionalGenerator(Model):
         return matrices
 
 
-def _as_columns(values: Table, name: str) -> Table:
+def _as_columns(values: Table, name: str) -> Array | pd.DataFrame:
     if isinstance(values, pd.Series | pd.DataFrame):
         return pd.DataFrame(values)
     array = as_finite(values, name)

@@ -173,19 +173,21 @@ def _fit_mean_and_scale(
     conditions: Conditions, values: Array, is_positive: bool
 ) -> tuple[ConditionalMean, ConditionalScale, Array, Array]:
     """Both models, and for each row left out, its residual and its scale."""
-    if is_positive:  # all is scale, and the residual is a positive ratio
-        scale, scales = fit_scale(conditions, values)
-        return constant(np.zeros(values.shape[1])), scale, values / scales, scales
-    mean, means = fit_mean(conditions, values)
+    mean, means = constant(np.zeros(values.shape[1])), np.zeros_like(values)
+    if not is_positive:  # else all is scale, and the residual is a positive ratio
+        mean, means = fit_mean(conditions, values)
     scale, scales = fit_scale(conditions, np.abs(values - means))
-    if values.shape[1] == 1 and scale.model.columns.size:
+    if values.shape[1] == 1 and scale.model.columns.size and not is_positive:
         # Once more, now that it is known which rows are the precise ones.
-        mean, means = fit_mean(
-            conditions, values, np.maximum(scales, scales.mean() / 3)[:, 0] ** -2
-        )
+        weights = np.maximum(scales, scales.mean() / 3)[:, 0] ** -2
+        mean, means = fit_mean(conditions, values, weights)
         scale, scales = fit_scale(conditions, np.abs(values - means))
     residuals = (values - means) / scales
-    return mean, scale, residuals - residuals.mean(axis=0), scales
+    if scale.model.columns.size:  # the scale follows recent rows, and so must the residuals' size
+        sizes = np.abs(residuals) + 1e-100
+        drift = np.average(sizes, 0, conditions.recency) / sizes.mean(axis=0)
+        residuals, scales = residuals * drift, scales / drift
+    return mean, scale, residuals - residuals.mean(axis=0) * (not is_positive), scales
 
 
 def _fit_residual(

@@ -23,6 +23,7 @@ _LINEAR_COLUMNS = 32  # with more, the widest kernel is as straight as a line, a
 _FACTORS = 3  # leading factors of many targets, by power iteration, that are screened as well
 _FALSE_ALARMS = 0.002  # the chance that the screen keeps a column of noise
 STANDARD_ERRORS = 1.5  # by which a gain must exceed 0: a slope then has a t statistic above 3
+_OLDEST_WEIGHT = 0.25  # of the newest row's, in a scale along dates: markets drift
 _FEWEST_BLOCKS, _LONGEST_BLOCK = 20, 64  # enough for a standard error; a quarter of daily rows
 
 
@@ -35,7 +36,8 @@ class Conditions:
     """Standardised (N, D) conditions, and what every fit to them can share.
 
     Where each row resembles the next, as dates do, neighbours would give a left-out row away, so
-    rows are left out in blocks. A table that is merely sorted is not of that kind.
+    rows are left out in blocks, and later ones have a higher `recency`. A table that is merely
+    sorted is not of that kind.
     """
 
     def __init__(self, points: Array, rng: np.random.Generator) -> None:
@@ -46,6 +48,7 @@ class Conditions:
         is_serial = steps.size and ((steps > 0).any(axis=0) & (steps < 0).any(axis=0)).all()
         longest = _LONGEST_BLOCK if is_serial else 1
         self.block = int(np.clip(len(points) // _FEWEST_BLOCKS, 1, longest))
+        self.recency = np.geomspace(_OLDEST_WEIGHT if is_serial else 1, 1, len(points))
         squashed = (points / np.sqrt(1 + points**2)).astype(np.float32)  # enough for a screen
         even = 2 * squashed**2 - 1
         # The first four Chebyshev polynomials of each column.

@@ -1,6 +1,7 @@
 """The conditional mean and scale: flat unless the data say otherwise, and straight beyond them."""
 
 from dataclasses import dataclass
+from functools import partial
 from itertools import takewhile
 from typing import Annotated
 
@@ -16,9 +17,8 @@ from kfin.storage import storable
 _SMALLEST_SCALE = 0.15  # of the average: no straight line is believed below it
 _SLIGHTLY = 0.5  # standard errors: the gain that a more flexible fit must show over a plainer one
 _PLAINLY = 1.5  # the same, to leave a line, or along dates, where each crisis bends a curve anew
-_CLUSTERED = (
-    1.0  # standard errors that show a scale to vary along dates, where it nearly always does
-)
+_CLUSTERED = 1.0  # standard errors that show a scale to vary along dates, as it nearly always does
+_OUTLIER = 3.0  # times the expected size: a larger one, such as a jump on news, counts as that
 _LONG_TAIL = 1.0  # a skewness of the conditions, along which an exponential would overshoot
 _SMOOTH = 4.0  # a length scale, in standard deviations, at which a kernel is nearly straight
 _EDGE_BLOCKS, _EDGE_SHARE = 2, 0.025  # a column's most extreme values, too few to pin a curve
@@ -66,34 +66,34 @@ def fit_mean(
     conditions: Conditions,
     targets: Array,
     weights: Array | None = None,
-    pilot: ConditionalMean | None = None,
+    *,
+    shown: Indices | None = None,
+    finest: float = 0.0,
     evidence: float = STANDARD_ERRORS,
 ) -> tuple[ConditionalMean, Array]:
     """E[targets | conditions] by kernel ridge regression, and its (N, P) left-out predictions.
 
-    Left-out error chooses the columns and the length scale. A fit must beat the plain mean by
-    `evidence` standard errors, unless a `pilot` has done so, and then any plainer fit too.
+    Left-out error chooses the columns and the length scale, down to `finest`. A fit must beat any
+    plainer one, and the plain mean by `evidence` standard errors unless its columns are `shown`.
     """
     count, deviation = len(targets), Scaling.of(targets).scale
     weights = np.ones(count) if weights is None else weights / weights.mean()
     mean, roots = weights @ targets / count, np.sqrt(weights)[:, None]
     standard = (targets - mean) / np.where(deviation, deviation, np.inf) * roots
     best, errors = None, left_out(standard, standard[:, :0], weights, conditions.block)
-    flat, margin, finest = errors, 0.0, min(pilot.scale, _SMOOTH) / 4 if pilot else 0.0
-    for columns in [pilot.columns] if pilot else conditions.column_sets(targets):
-        for basis in takewhile(lambda basis: basis.scale > finest, conditions.bases(columns)):
+    flat, margin = errors, 0.0
+    for columns in conditions.column_sets(targets) if shown is None else [shown]:
+        for basis in takewhile(lambda basis: basis.scale >= finest, conditions.bases(columns)):
             slopes, misses = basis.ridge(standard, weights, conditions.block)
-            is_shown = pilot or conditions.is_closer(misses, flat, evidence)
+            is_shown = shown is not None or conditions.is_closer(misses, flat, evidence)
             if is_shown and conditions.is_closer(misses, errors, margin):
                 best, errors = (basis, slopes * deviation), misses
                 margin = _SLIGHTLY if len(basis.centres) and conditions.block == 1 else _PLAINLY
     if best is None:
         return constant(mean), np.tile(mean, (count, 1))
     basis, slopes = best
-    points, (curved, straight) = (
-        conditions.points[:, basis.columns],
-        np.split(slopes, [len(basis.centres)]),
-    )
+    points = conditions.points[:, basis.columns]
+    curved, straight = np.split(slopes, [len(basis.centres)])
     edge = min(_EDGE_BLOCKS * conditions.block, int(_EDGE_SHARE * count))
     model = ConditionalMean(
         mean - weights @ basis.features @ slopes / count,
@@ -129,35 +129,37 @@ class ConditionalScale:
 
 
 def fit_scale(conditions: Conditions, sizes: Array) -> tuple[ConditionalScale, Array]:
-    """E[sizes | conditions] for (N, P) sizes of at least 0, and its left-out predictions.
+    """A multiple of E[sizes | conditions], for (N, P) sizes of at least 0, and its left-out values.
 
-    Noise grows with the size, so a pilot fit on logarithms weighs the rows, as in a gamma
-    regression. The logarithm of the result is modelled instead if that is likelier.
+    Noise grows with the size, so a rough fit weighs the rows, as in a gamma regression, and along
+    dates caps jumps. The exponential of a plane is taken instead if that is likelier.
     """
     average = np.where(sizes.any(axis=0), sizes.mean(axis=0), 1.0)
-    offset = np.maximum(np.quantile(sizes, 0.25, axis=0), average / 100)  # for sizes near 0
-    evidence = STANDARD_ERRORS if conditions.block == 1 else _CLUSTERED
+    offset = np.maximum(np.quantile(sizes, 0.25, axis=0), average / 100)  # lest sizes near 0 rule
     floor = np.minimum(_SMALLEST_SCALE * average, offset / 2)
     if sizes.shape[1] * conditions.points.shape[1] > len(sizes):  # too few rows to refine a fit
         model, values = fit_mean(conditions, sizes)
         return ConditionalScale(model, floor), np.maximum(values, floor)
+    evidence = STANDARD_ERRORS if conditions.block == 1 else _CLUSTERED
     pilot, logs = fit_mean(conditions, np.log(sizes + offset), evidence=evidence)
     if not pilot.columns.size:
         return ConditionalScale(constant(average), average), np.tile(average, (len(sizes), 1))
     limits = np.log([offset / 100, sizes.max(axis=0) + offset])
-    logs = logs.clip(np.log(offset), limits[1])
-    logs += np.log(np.mean(sizes / np.exp(logs), axis=0) + 1e-12)
-    usual = (np.exp(logs) / average).mean(axis=1)
-    model, values = fit_mean(conditions, sizes, usual**-2, pilot)
+    rough = np.exp(logs.clip(np.log(offset), limits[1]))
+    rough *= np.mean(sizes / rough, axis=0) + 1e-12
+    sizes = sizes if conditions.block == 1 else np.minimum(sizes, _OUTLIER * rough)
+    refit, recency = partial(fit_mean, conditions, shown=pilot.columns), conditions.recency
+    weights = recency / (rough / average).mean(axis=1) ** 2
+    model, values = refit(sizes, weights, finest=min(pilot.scale, _SMOOTH) / 4)
     plain = ConditionalScale(model, floor)
     if np.mean(conditions.points[:, pilot.columns] ** 3) > _LONG_TAIL:
         return plain, plain.link(values)
+    logs = np.log(rough)
     for _ in range(2):  # Newton steps, after which nothing is left of the offset
-        model, logs = fit_mean(conditions, logs + sizes / np.exp(logs) - 1, pilot=pilot)
+        model, logs = refit(logs + sizes / np.exp(logs) - 1, recency, finest=np.inf)
         logs = logs.clip(*limits)
     curved = ConditionalScale(model, offset / 100, logs.max(axis=0))
     fits = (plain, plain.link(values)), (curved, curved.link(logs))
     first, second = ((sizes / scale + np.log(scale)).sum(axis=1) for _, scale in fits)
-    # Of two equal fits, the one with no kernel extrapolates better.
-    margin = _PLAINLY * (bool(len(curved.model.centres)) - bool(len(plain.model.centres)))
-    return fits[conditions.is_gain((first - second)[conditions.shuffled], margin)]
+    margin = -_PLAINLY if len(plain.model.centres) else 0.0  # kernels extrapolate less well
+    return fits[conditions.is_gain((recency * (first - second))[conditions.shuffled], margin)]
