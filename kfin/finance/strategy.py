@@ -36,7 +36,11 @@ class Past(pd.DataFrame):
     [0.25]
     """
 
-    _metadata = ["prices", "volumes", "cost", "look_ahead"]
+    prices: pd.DataFrame
+    volumes: pd.DataFrame | None
+    cost: float | Array
+    look_ahead: bool
+    _metadata = ["prices", "volumes", "cost", "look_ahead"]  # to pandas: attributes, not columns
 
     def __init__(
         self,
@@ -102,6 +106,7 @@ def walk(
     rows = np.arange(len(prices), dtype=np.int32)[:, None]
     offered = rows - np.maximum.accumulate(np.where(marks > 0, -1, rows)) > window
     offered &= rows - np.maximum.accumulate(np.where(quoted, rows, -1)) <= LONGEST_GAP
+    offered[:-1] &= marks[1:] > 0 if look_ahead else True  # no strategy is shown a price of 0
     if not offered[window:-1].any():
         raise ValueError(f"window is {window}, and no asset is listed for so long; shorten it.")
     one_fee = float(cost[0]) if (cost == cost[0]).all() else None

@@ -132,6 +132,9 @@ def test_a_price_of_zero_is_a_total_loss(later, side, wealth):
     run = backtest(prices, lambda past: side * equal_weight(past), window=3, cost=0)
     assert run.wealth.iloc[-1] == pytest.approx(wealth)
     assert run.stranded.loc["a"].tolist() == [7, 0, 0, 0]
+    shown = []
+    backtest(prices, lambda past: shown.append(past.min().min()) or {}, window=3, look_ahead=True)
+    assert min(shown) == 100
 
 
 @pytest.mark.parametrize("seed", range(5))
