@@ -29,7 +29,9 @@ from kfin.storage import storable
 
 DEFAULT_CALLS, LEAST_CALLS = 100, 5  # a trade: 1% of 10,000 scenarios; a check, today and a fit
 _WITNESSES = 2  # kept points of each trade, priced again to see whether it has changed
-_SAFETY = 1.5  # times the measured error: trades on one underlying err together, and checks are few
+# From standard errors to bounds that hold 19 times in 20 on the benchmark's books. Trades on one
+# underlying err together; the VaR averages its neighbours' errors; the tail's mean is one draw.
+_SAFETY = np.array([1.5, 1.0, 3.0])
 
 
 @storable(omit=("trades", "cache"))

@@ -158,7 +158,7 @@ class Purse:
     def __init__(self, budget: float = math.inf, n_jobs: int | None = 1) -> None:
         self.budget, self.n_jobs, self.asked, self.paid = budget, n_jobs, 0, 0
         self._raised = 0  # batches in a row
-        self._seen: dict[PaidCalls, set[int]] = {}
+        self.seen: dict[PaidCalls, set[int]] = {}  # the kept rows that it has asked for
 
     @property
     def left(self) -> int:
@@ -172,7 +172,7 @@ class Purse:
             wanted.append((calls, distinct[calls.find(distinct) < 0]))
         answers = self.price_anew(wanted, keep=True)
         for number, (calls, points) in enumerate(requests):
-            rows, seen = calls.find(points), self._seen.setdefault(calls, set())
+            rows, seen = calls.find(points), self.seen.setdefault(calls, set())
             self.asked += len(set(rows[rows >= 0].tolist()) - seen) + int((rows < 0).sum())
             seen.update(rows.tolist())
             answers[number] = np.full((len(rows), *answers[number].shape[1:]), np.nan)

@@ -1,7 +1,7 @@
 """Learn the trades of a book together, spending one budget where it cuts the error most."""
 
 import zlib
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -29,6 +29,7 @@ _ENOUGH = 5e-4  # of the PnL's standard deviation: an error that no further call
 _TAIL_WEIGHT, _VAR_WEIGHT = 6, 30  # how much more a scenario counts in the tail, and at the VaR
 _MOST_FITTED = 1000  # points in one trade's fit, whose cost grows as their cube
 _PROBED_ROWS = 5000  # enough to place the scenarios' ends
+_TWINS = 1e-3  # of a quarter of a factor's range
 _NUDGE = 1e-10  # of a column: a move that changes a price only through noise
 
 
@@ -66,8 +67,9 @@ class Study:
         tried = self.calls.points[: self.earlier]
         return bool((low < tried.min(axis=0)).any() or (high > tried.max(axis=0)).any())
 
-    def settle(self, scenarios: Array, reads: np.ndarray) -> None:
-        """Fix its factors and its region, and take up the earlier points that still serve."""
+    def settle(self, scenarios: Array, probed: Iterable[int] = ()) -> None:
+        """Fix its region, and take up the earlier and the `probed` kept points that serve in it."""
+        reads = self.reads
         values = scenarios[:, self.inputs[reads]]
         shape, logged = Shape.of(values, None), np.zeros(len(reads), bool)
         logged[shape.tailed] = shape.logged
@@ -90,13 +92,15 @@ class Study:
         wider = replace(
             region, radius=1.5 * region.radius, low=region.low - reach, high=region.high + reach
         )
-        self.reused = np.flatnonzero(wider.holds(self.calls.points[: self.earlier, reads]))[
-            -_MOST_REUSED:
-        ]
+        rows = np.union1d(np.arange(self.earlier), [row for row in probed if row >= 0]).astype(int)
+        rows = rows[wider.holds(self.calls.points[rows][:, reads])]
+        # Twins would vouch for each other when left out, so only one of them stays.
+        cells = np.round(self.calls.points[rows][:, reads] / np.where(reach > 0, _TWINS * reach, 1))
+        self.reused = np.sort(rows[np.unique(cells, axis=0, return_index=True)[1]])[-_MOST_REUSED:]
 
     def need(self, scenarios: Array) -> float:
         """The part of a full share of the budget that it needs, given the points that it reuses."""
-        if len(self.reused) < self.least:
+        if (self.reused < self.earlier).sum() < self.least:
             return 1.0
         old, new = (
             self.calls.points[self.reused][:, self.position.reads],
@@ -170,7 +174,7 @@ class BookStudy:
             return self._price_everything()
         self._find_factors(int(_SEARCH_SHARE * (purse.left - floor)))
         needs = sum(study.need(scenarios) for study in studies)
-        reused = sum(len(study.reused) for study in studies)
+        reused = sum(int((study.reused < study.earlier).sum()) for study in studies)
         wanted = max(share * needs, share * len(studies) - 2 * reused)  # as when a budget is raised
         floor += int(share * len(studies) - wanted) if reused else 0
         floor = max(min(floor, purse.left - 3 * len(studies)), 0)
@@ -185,7 +189,8 @@ class BookStudy:
     def _price_everything(self) -> list[Position]:
         """With so few scenarios that is cheapest. Nothing is then vouched for beyond them."""
         for study in self.studies:
-            study.settle(self.scenarios, np.arange(len(study.inputs)))
+            study.reads = np.arange(len(study.inputs))
+            study.settle(self.scenarios)
         self._learn([np.arange(len(self.scenarios))] * len(self.studies))
         return [
             replace(
@@ -215,7 +220,7 @@ class BookStudy:
             study.reads = np.flatnonzero(reads | still | study.flat)
             study.calls.note("reads", [] if study.flat or reads.all() else study.reads)
         for study in self.studies:
-            study.settle(scenarios, study.reads)
+            study.settle(scenarios, purse.seen.get(study.calls, ()))
 
     def _measure_noise(
         self, studies: list[Study], point: Array, spreads: Array, floor: int
@@ -234,7 +239,7 @@ class BookStudy:
 
     def _start(self, allowance: int) -> None:
         """Points spread over each trade's own factors."""
-        wanted = np.array([max(study.least - len(study.reused), 0) for study in self.studies])
+        wanted = np.array([max(s.least - (s.reused < s.earlier).sum(), 0) for s in self.studies])
         if wanted.sum() > allowance:
             wanted = np.minimum(
                 wanted, 1 + (wanted * max(allowance - len(wanted), 0)) // wanted.sum()
