@@ -34,7 +34,11 @@ def _worst(spots: Array, volatilities: Array, rate: Array, years: float) -> Arra
 
 
 def _price(kind: str, strikes: Array, years: float, notional: float, rows: Array) -> Array:
-    spots, volatilities, rate = rows[:, : len(strikes)] / strikes, rows[:, len(strikes) : -1], rows[:, -1]
+    spots, volatilities, rate = (
+        rows[:, : len(strikes)] / strikes,
+        rows[:, len(strikes) : -1],
+        rows[:, -1],
+    )
     spot, volatility = spots[:, 0], volatilities[:, 0]
     call = partial(black_scholes, strike=1, volatility=volatility, years=years, rate=rate)
     if kind == "call":

@@ -19,8 +19,8 @@ _BATCH_VALUES = 2**17
 _COMPONENTS = 3  # principal ones, along which a market moves as a whole
 _SLAB_LENGTH = 0.05  # of a fit's longest axis: along a shorter one it hardly varies
 _MARGIN = 0.1  # of the scenarios' reach, so that another draw of them seldom falls outside
-_CELL = 0.02  # of the reach below: points closer than this count as one
-_SLOPE_REACH = 2.0  # typical distances: over so long, a slope's error may add up to a tolerance
+_CELL = 0.08  # of the reach below: points closer than this count as one
+_SLOPE_REACH = 0.5  # typical distances: over so long, a slope's error may add up to a tolerance
 
 
 class Part(NamedTuple):
