@@ -33,7 +33,7 @@ def scores(report: RiskReport, case: Case) -> dict[str, float]:
         "contributions": 100 * (report.contributions - contributions).abs().max() / shortfall,
         "share": 100 * report.valuations / report.full_valuations,
         "bound": report.error / rmse,
-        "var covered": misses[0] <= report.var_error,
+        "VaR covered": misses[0] <= report.var_error,
         "shortfall covered": misses[1] <= report.shortfall_error,
     }
 
@@ -112,7 +112,7 @@ def run() -> Iterator[Target]:
         note,
     )
     yield worst("Reported RMSE ÷ the true one", table["bound"], 3)
-    for figure in ("var", "shortfall"):
-        what = f"Runs whose reported error of the {figure.replace('var', 'VaR')} covers the true one (%)"
+    for figure in ("VaR", "shortfall"):
+        what = f"Runs whose reported error of the {figure} covers the true one (%)"
         yield Target(what, 100 * table[f"{figure} covered"].mean(), ">=", 90, note)
     yield from thousand_trades()

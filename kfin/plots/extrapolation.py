@@ -27,7 +27,7 @@ def market_and_option(closes: pd.DataFrame, option: BasketOption) -> np.ndarray:
     spots = np.outer(np.linspace(0.8, 1.2, 201), closes.iloc[-1])
     for share, name in [(0, "today"), (2 / 3, "two thirds of the way"), (1, "payoff")]:
         prices = option(np.column_stack([spots, np.full(len(spots), share * option.maturity)]))
-        right.plot(spots @ option.weights, prices, label=name)
+        right.plot(spots @ np.asarray(option.weights), prices, label=name)
     right.set(title="The call as time passes", xlabel=_BASKET, ylabel="Price units")
     left.legend()
     right.legend()

@@ -255,10 +255,10 @@ class BookSurrogate(Model):
         for column, position in enumerate(self.positions_.values()):
             put(column, np.arange(len(points)), position.factors, *position.greeks(points, gamma))
         for column, position, rows in outside:
-            prices, *derivatives = position.bumped(points[rows], gamma, purse)
+            prices, slopes, bends = position.bumped(points[rows], gamma, purse)
             refuse_failures(prices, points[rows], position.calls.name, of=values.size)
             values[rows, column] = prices
-            put(column, rows, position.factors, *derivatives)
+            put(column, rows, position.factors, slopes, bends)
         self.n_repriced_ = sum(len(rows) for _, _, rows in outside)
         time = find_time(pd.DataFrame(columns=self.columns_ or range(width)), None, None)
         greeks = Greeks.split(values, gradient, hessian, time, self.n_repriced_)

@@ -25,14 +25,14 @@ def check_pricer(pricer: object, name: str = "pricer") -> None:
 def as_prices(answer: Table) -> Array:
     """A copy of what a pricer returned, with NaN wherever it is masked, infinite or a flag."""
     if isinstance(answer, np.ma.MaskedArray):
-        answer = answer.astype(np.float64).filled(np.nan)
+        answer = np.ma.filled(answer.astype(np.float64), np.nan)
     prices = np.asarray(answer, dtype=np.float64)
     return np.where(np.abs(prices) < _NO_PRICE, prices, np.nan)
 
 
 def failed_rows(prices: Array) -> np.ndarray:
     """Which rows of (N,) or (N, P) prices lack a price."""
-    return np.isnan(prices).any(axis=tuple(range(1, prices.ndim)))
+    return np.asarray(np.isnan(prices).any(axis=tuple(range(1, prices.ndim))))
 
 
 def total_of(pricer: Pricer) -> Pricer:

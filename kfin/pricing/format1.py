@@ -12,7 +12,7 @@ from kfin.storage import restore
 
 def _surrogate(old: dict[str, Any]) -> Surrogate:
     """It kept no prices, and measured neither its pricer's noise nor the share it may get wrong."""
-    new = {"checks": None}
+    new: dict[str, object] = {"checks": None}
     if "model_" in old:
         new |= {
             "calls_": PaidCalls(len(old["steps_"])),

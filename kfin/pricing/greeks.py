@@ -153,7 +153,7 @@ def pricer_greeks(
     if hasattr(pricer, "greeks"):
         return pricer.greeks(scenarios)
     column = find_time(scenarios, time, pricer)
-    check_bumps(*points.shape, True)
+    check_bumps(len(points), points.shape[1], True)
     price = paying(pricer, points.shape[1], n_jobs, cache)
     prices, gradient, hessian = bump(price, points, np.zeros(points.shape[1]), True)
     refuse_failures(gradient, points)

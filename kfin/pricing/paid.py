@@ -81,7 +81,7 @@ class PaidCalls:
 
     def keep(self, points: Array, prices: Array) -> None:
         """Add, in memory, the points that are new and have a price."""
-        new, start = [], len(self.points)
+        new, start = list[int](), len(self.points)
         for row, (key, failed) in enumerate(zip(_keys(points), failed_rows(prices), strict=True)):
             if not failed and key not in self._rows:
                 self._rows[key] = start + len(new)
@@ -194,11 +194,10 @@ class Purse:
         jobs = [(requests[number][0].pricer, batch) for number, batch in batches]
         self.paid += sum(len(batch) for _, batch in batches)
         answers = stream_jobs(_price_batch, jobs, self.n_jobs if len(jobs) > 1 else 1)
+        arriving = progress(answers, "Pricing", len(jobs))
         parts = [[calls.prices[:0]] if len(calls.prices) else [] for calls, _ in requests]
         try:
-            for (number, batch), answer in zip(
-                batches, progress(answers, "Pricing", len(jobs)), strict=True
-            ):
+            for (number, batch), answer in zip(batches, arriving, strict=True):
                 calls, earlier = requests[number][0], parts[number]
                 calls.n_calls += len(batch)
                 self._raised = (self._raised + 1) * isinstance(answer, Exception)

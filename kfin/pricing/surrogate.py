@@ -22,8 +22,9 @@ from kfin.checks import (
 )
 from kfin.pricing.calls import Pricer, check_pricer, failed_rows, table_prices
 from kfin.pricing.greeks import Greeks, bump, check_bumps, find_time
+from kfin.pricing.learning.audit import Priced, audit_table
 from kfin.pricing.learning.design import DESIGNS, Shape, stream
-from kfin.pricing.learning.engine import EngineStudy, default_budget, judge_table
+from kfin.pricing.learning.engine import EngineStudy, default_budget
 from kfin.pricing.learning.outputs import OutputFits, pieces
 from kfin.pricing.learning.region import Region
 from kfin.pricing.paid import Cache, PaidCalls, Purse, checked_calls, refuse_failures
@@ -159,53 +160,41 @@ class Surrogate(Model):
         the pricer, which may then be None. If it fails or is stopped, the earlier fit stands, and
         the next goes on from the calls already paid for.
         """
-        X = as_matrix(
-            scenarios, "scenarios", min_rows=_FEWEST_SCENARIOS if prices is None else _LEAST_BUDGET
-        )
-        check_limit(
-            X.shape[1], "The number of columns of scenarios", MAX_COLUMNS, "reduce them to factors"
-        )
+        least = _FEWEST_SCENARIOS if prices is None else _LEAST_BUDGET
+        X = as_matrix(scenarios, "scenarios", min_rows=least)
+        check_limit(X.shape[1], "The number of columns of scenarios", MAX_COLUMNS, "pass fewer")
         rng, time = stream(self.rng), find_time(scenarios, self.time, self.pricer)
         shape, purse = Shape.of(X, time), Purse(self.budget or np.inf, self.n_jobs)
-        direct, narrow = (
-            prices is None and not self.budget and len(X) <= default_budget(X.shape[1]),
-            False,
-        )
-        if prices is not None:
-            calls, values = PaidCalls(X.shape[1]), table_prices(scenarios, prices)
-            judged = judge_table(X, values, shape, self.checks, self.tolerance, rng)
+        calls = self._record(X.shape[1], purse) if prices is None else PaidCalls(X.shape[1])
+        direct = prices is None and not self.budget and len(X) <= default_budget(X.shape[1])
+        if prices is None and not direct:
+            study = EngineStudy(calls, X, shape, purse, rng)
+            audit = study.learn(self.design, self.checks, self.tolerance)
+            region = replace(audit.region, radius=-1.0) if study.narrow else audit.region
         else:
-            calls = self._kept = checked_calls(
-                self._kept, self.pricer, X.shape[1], self.cache, purse
-            )
-            if calls is not getattr(self, "calls_", None) and self._checked is self.pricer:
-                self._checked = None  # it has changed in place, and the old fit must notice
-            if direct:
-                values = purse.pricer(calls)(X)
-                refuse_failures(values, X, of=len(X) - _FEWEST_SCENARIOS + 1)
-                judged = judge_table(X, values, shape, self.checks, self.tolerance, rng)
-            else:
-                study = EngineStudy(calls, X, shape, purse, rng)
-                judged = study.learn(self.design, self.checks, self.tolerance)
-                narrow = bool(study.narrow)
-        region = replace(judged.region, radius=-1.0) if narrow else judged.region
-        figures = judged.rmse(), np.abs(judged.errors).max(axis=0), judged.tolerance, judged.noise
+            values = purse.pricer(calls)(X) if prices is None else table_prices(scenarios, prices)
+            refuse_failures(values, X, of=len(X) - _FEWEST_SCENARIOS + 1)
+            audit = audit_table(Priced.of(X, values), shape, self.checks, self.tolerance, rng)
+            region = audit.region
+        points, shown = audit.learned.points, audit.learned.prices.shape[1:]
+        figures = audit.rmse(), np.abs(audit.errors).max(axis=0), audit.tolerance, audit.exam.noise
         self.error_, self.worst_error_, self.tolerance_, self.noise_ = (
-            figure.reshape(judged.truth.shape[1:])[()] for figure in figures
+            figure.reshape(shown)[()] for figure in figures
         )
-        self.model_, self.region_, self.calls_, self.direct_ = judged.model, region, calls, direct
-        self.wrong_share_ = judged.wrong_share()
-        self.spreads_ = np.where(
-            np.ptp(judged.points, axis=0) > 0, judged.points.std(axis=0), np.nan
-        )
-        self.columns_, self.outputs_, self.time_ = (
-            column_labels(scenarios),
-            column_labels(prices),
-            time,
-        )
+        self.model_, self.region_, self.wrong_share_ = audit.model, region, audit.wrong_share()
+        self.spreads_ = np.where(np.ptp(points, axis=0) > 0, points.std(axis=0), np.nan)
+        self.columns_, self.outputs_ = column_labels(scenarios), column_labels(prices)
+        self.calls_, self.direct_, self.time_ = calls, direct, time
         self.n_calls_, self.n_repriced_ = purse.paid, 0
         self._checked = self.pricer if prices is None else None
         return self
+
+    def _record(self, width: int, purse: Purse) -> PaidCalls:
+        """The calls that a new fit may go on from."""
+        self._kept = checked_calls(self._kept, self.pricer, width, self.cache, purse)
+        if self._kept is not getattr(self, "calls_", None) and self._checked is self.pricer:
+            self._checked = None  # it has changed in place, and the old fit must notice
+        return self._kept
 
     def covers(self, Z: Table) -> np.ndarray:
         """Which of (N, D) scenarios lie in the validated region: (N,) booleans."""
@@ -223,10 +212,10 @@ class Surrogate(Model):
         if self.direct_:
             outside |= self.calls_.find(points) >= 0
         prices, rows = self.model_.predict(points), np.flatnonzero(outside)
-        unpaid = rows[self.calls_.find(points[rows]) < 0]
+        unpaid = rows
         if len(rows):
-            purse = self._purse_for(unpaid, len(points))
-            prices[rows] = purse.pricer(self.calls_)(points[rows])
+            unpaid = rows[self.calls_.find(points[rows]) < 0]
+            prices[rows] = self._purse_for(unpaid, len(points)).pricer(self.calls_)(points[rows])
             refuse_failures(prices[rows], points[rows], of=len(points))
         self.n_repriced_ = len(unpaid)
         if isinstance(Z, pd.DataFrame):
@@ -255,9 +244,10 @@ class Surrogate(Model):
                 if whole is not None:
                     whole[rows] = part
         unknown, self.n_repriced_ = np.isnan(self.spreads_) | ~shape.sloped, len(rows)
-        gradient[..., unknown] = np.nan
-        if hessian is not None:
-            hessian[..., unknown] = hessian[..., unknown, :] = np.nan
+        for column in np.flatnonzero(unknown):
+            gradient[..., column] = np.nan
+            if hessian is not None:
+                hessian[..., column] = hessian[..., column, :] = np.nan
         greeks = Greeks.split(price, gradient, hessian, self.time_, len(rows))
         return greeks.like(Z, self.columns_, self.time_, self.outputs_)
 

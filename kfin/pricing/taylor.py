@@ -32,7 +32,7 @@ def taylor_prices(
     origin = as_finite(match_columns(today, column_labels(scenarios), "today"), "today")
     origin = as_matrix(origin.reshape(1, -1), "today", width=points.shape[1])
     moves, column = points - origin, find_time(scenarios, time, pricer)
-    check_bumps(*origin.shape, True)
+    check_bumps(1, points.shape[1], True)
     sizes = np.sqrt(np.mean(moves**2, axis=0))
     sizes[sizes == 0] = np.nan  # a column that never moves is not bumped
     price, gradient, hessian = bump(paying(pricer, len(sizes), 1, cache), origin, sizes, True)

@@ -1,7 +1,7 @@
 """One position of a book, as the user describes it and as it is learned."""
 
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Annotated, TypeAlias
 
 import numpy as np
@@ -95,13 +95,13 @@ class Position:
     inputs: np.ndarray
     reads: Annotated[np.ndarray, "K"]
     logged: Annotated[np.ndarray, "K"]
-    model: KernelRegressor
     region: Region
     calls: PaidCalls
     noise: float
-    errors: Annotated[Array, "3"]
-    n_failed: int
-    occasion: str
+    model: KernelRegressor = field(default_factory=KernelRegressor)
+    errors: Annotated[Array, "3"] = field(default_factory=lambda: np.zeros(3))
+    n_failed: int = 0
+    occasion: str = ""
 
     @property
     def factors(self) -> np.ndarray:

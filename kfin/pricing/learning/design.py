@@ -2,6 +2,7 @@
 
 import copy
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Annotated
 
 import numpy as np
@@ -14,7 +15,8 @@ from kfin.storage import storable
 
 DESIGNS = ("wide", "random", "clustering", "discrepancy")
 
-_WIDENING = 1.0, 2.5  # of the wide design's points against the scenarios: 1.6 at the median
+# The most that a design widens the scenarios. Noise is averaged best where the scenarios are.
+_WIDENING = {"wide": 2.5, "noisy": 1.5}
 _EDGE_SHARE, _EDGE_STRETCH = 0.15, 1.25  # its copies of the most unusual scenarios
 _SHRINKAGE = 0.02  # of the correlations, so that even twin assets are moved apart
 _FLAT_KURTOSIS = 2.2  # a uniform law has 1.8 and a normal one 3
@@ -93,12 +95,12 @@ class Shape:
             ceiling[time] = ceiling[time] if ceiling[time] > floor[time] else 1
         return cls(tailed, logged, mean, root, whitener, floor, ceiling, levels)
 
-    @property
+    @cached_property
     def continuous(self) -> np.ndarray:
         """Which columns may be moved a little."""
         return ~np.isin(np.arange(len(self.low)), list(self.levels))
 
-    @property
+    @cached_property
     def sloped(self) -> np.ndarray:
         """Which columns take enough values for a fit to have a slope along them."""
         flags = [column for column, levels in self.levels.items() if len(levels) < _GRID_VALUES]
@@ -132,7 +134,7 @@ def choose_design(
 ) -> Array:
     """Up to `count` points at which to call the pricer. Flags come in combinations that occur."""
     points, flags = _spread_points(design, scenarios, shape, count, rng), list(shape.levels)
-    if flags and design in ("wide", "clustering"):
+    if flags and design in (*_WIDENING, "clustering"):
         combinations = np.unique(scenarios[:, flags], axis=0)
         points[:, flags] = rng.permutation(
             np.resize(rng.permutation(combinations), (len(points), len(flags)))
@@ -146,8 +148,8 @@ def _spread_points(
     tailed = int(shape.tailed.sum())
     sobol = uniform_points(count, scenarios.shape[1], rng)
     normals, shares = ndtri(np.clip(sobol[:, :tailed], 1e-4, 1 - 1e-4)), sobol[:, tailed:]
-    if design == "wide":
-        scores = np.geomspace(*_WIDENING, count)[::-1, None] * normals
+    if design in _WIDENING:
+        scores = np.geomspace(1, _WIDENING[design], count)[::-1, None] * normals
         if tailed:
             edges = _far_apart(shape.scores(scenarios), int(_EDGE_SHARE * count))
             scores[count - len(edges) :] = _EDGE_STRETCH * edges

@@ -88,7 +88,7 @@ class Doubt:
         count = min(count, len(self.rows))
         variances = self.covariance.diagonal().copy()
         shared = self.weights @ self.covariance**2  # with each row, over the whole pool
-        factors, chosen, gains = np.zeros((count, len(variances))), [], []
+        factors, chosen, gains = np.zeros((count, len(variances))), list[int](), []
         for step in range(count):  # a pivoted Cholesky factorisation, which keeps `shared` true
             scores = shared / np.maximum(variances, 1e-300)
             scores[chosen] = -np.inf

@@ -19,7 +19,7 @@ Search: TypeAlias = Generator[Array, Array, None]  # yields points, and is sent 
 
 _BEYOND = 1.5  # times the largest move: where a trade that is flat in every scenario is sought
 _ROUNDING = 1e-11  # of a price: a smaller change may come from the order of a sum
-_NOISES = 7  # times the noise, itself roughly measured: a change that two draws do not make by chance
+_NOISES = 7  # times a roughly measured noise: a change that two draws do not make by chance
 
 
 def probes(scenarios: Array, shape: Shape, rng: np.random.Generator) -> Probes:
@@ -102,7 +102,7 @@ def _walk(
         for point, cut in zip(points, cuts, strict=True):
             point[columns[:cut]] = end[columns[:cut]]
         prices.update(zip(cuts, (yield points), strict=True))
-        halves, cuts, unsettled[:] = [], [], False
+        halves, cuts, unsettled[:] = list[tuple[int, int]](), [], False
         for left, right in stretches:
             change = np.abs(prices[right] - prices[left])
             least = _NOISES * noise + _ROUNDING * np.abs(prices[left])

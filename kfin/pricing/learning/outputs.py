@@ -45,7 +45,7 @@ class OutputFits:
         whole = np.zeros((len(points), count, *[width] * order))
         for outputs, columns, model in pieces(self):
             part = getattr(model, method)(points[:, columns])
-            whole[(slice(None), *np.ix_(outputs, *[columns] * order))] = part
+            whole[np.ix_(np.arange(len(points)), outputs, *[columns] * order)] = part
         return whole
 
 
@@ -55,12 +55,12 @@ def _groups(reads: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
 
 
 def fit_outputs(
-    points: Array, prices: Array, reads: np.ndarray, noisy: bool, kernel: str = "auto"
+    points: Array, prices: Array, reads: np.ndarray, noise: Array, kernel: str = "auto"
 ) -> KernelRegressor | OutputFits:
     """One regressor if every output reads every column."""
 
     def fit(X: Array, y: Array) -> KernelRegressor:
-        degree = 2 if noisy and X.shape[1] <= _QUADRATIC_COLUMNS else 1
+        degree = 2 if noise.any() and X.shape[1] <= _QUADRATIC_COLUMNS else 1
         return KernelRegressor(kernel, degree=degree, n_centres=len(X)).fit(X, y)
 
     if reads.all():

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from kfin.checks import Array
+from kfin.checks import Array, check_count
 from kfin.parallel import map_jobs, one_blas_thread, progress
 from kfin.pricing.learning.design import Shape
 from kfin.pricing.learning.doubt import Doubt, Offer, evidence, share_out
@@ -58,7 +58,7 @@ class Study:
         earlier, declared = int(calls.notes[occasion][0]), trade.factors is not None
         notes = calls.notes if earlier else {}
         reads = np.arange(len(inputs)) if declared else np.array(notes.get("reads", []), int)
-        return cls(trade.desk, inputs, calls, earlier, declared, reads, *notes.get("noise", []))
+        return cls(trade.desk, inputs, calls, earlier, declared, reads, notes.get("noise", [0])[0])
 
     def needs_search(self, low: Array, high: Array) -> bool:
         """Whether its factors are unknown, or the market has left the range that was searched."""
@@ -74,24 +74,11 @@ class Study:
         shape, logged = Shape.of(values, None), np.zeros(len(reads), bool)
         logged[shape.tailed] = shape.logged
         logged[logged] = _skew(np.log(values[:, logged])) < _skew(values[:, logged])
-        region, unfitted = Region.spanning(values, shape), KernelRegressor()
-        self.position = Position(
-            self.desk,
-            self.inputs,
-            reads,
-            logged,
-            unfitted,
-            region,
-            self.calls,
-            self.noise,
-            np.zeros(3),
-            0,
-            "",
-        )
+        region, known = Region.spanning(values, shape), (self.desk, self.inputs, reads, logged)
+        self.position = Position(*known, region, self.calls, self.noise)
         reach = (region.high - region.low) / 4
-        wider = replace(
-            region, radius=1.5 * region.radius, low=region.low - reach, high=region.high + reach
-        )
+        low, high = region.low - reach, region.high + reach
+        wider = replace(region, radius=1.5 * region.radius, low=low, high=high)
         rows = np.union1d(np.arange(self.earlier), [row for row in probed if row >= 0]).astype(int)
         rows = rows[wider.holds(self.calls.points[rows][:, reads])]
         # Twins would vouch for each other when left out, so only one of them stays.
@@ -100,14 +87,17 @@ class Study:
 
     def need(self, scenarios: Array) -> float:
         """The part of a full share of the budget that it needs, given the points that it reuses."""
-        if (self.reused < self.earlier).sum() < self.least:
+        if self.inherited < self.least:
             return 1.0
-        old, new = (
-            self.calls.points[self.reused][:, self.position.reads],
-            scenarios[:, self.position.factors],
-        )
+        old = self.calls.points[self.reused][:, self.reads]
+        new = scenarios[:, self.position.factors]
         beyond = ((new < old.min(axis=0)) | (new > old.max(axis=0))).mean(axis=0).max()
         return min(1.0, _UPKEEP + 2 * max(float(beyond) - 0.05, 0))
+
+    @property
+    def inherited(self) -> int:
+        """How many of the points that it reuses are from earlier occasions."""
+        return int((self.reused < self.earlier).sum())
 
     @property
     def least(self) -> int:
@@ -172,9 +162,12 @@ class BookStudy:
         floor = max(purse.left - int(share * len(studies)), 0)
         if len(scenarios) * len(studies) <= purse.left - floor:
             return self._price_everything()
+        check_count(
+            purse.left, "The budget that is left after checking kept prices", 2 * len(studies)
+        )
         self._find_factors(int(_SEARCH_SHARE * (purse.left - floor)))
         needs = sum(study.need(scenarios) for study in studies)
-        reused = sum(int((study.reused < study.earlier).sum()) for study in studies)
+        reused = sum(study.inherited for study in studies)
         wanted = max(share * needs, share * len(studies) - 2 * reused)  # as when a budget is raised
         floor += int(share * len(studies) - wanted) if reused else 0
         floor = max(min(floor, purse.left - 3 * len(studies)), 0)
@@ -239,7 +232,7 @@ class BookStudy:
 
     def _start(self, allowance: int) -> None:
         """Points spread over each trade's own factors."""
-        wanted = np.array([max(s.least - (s.reused < s.earlier).sum(), 0) for s in self.studies])
+        wanted = np.array([max(s.least - s.inherited, 0) for s in self.studies])
         if wanted.sum() > allowance:
             wanted = np.minimum(
                 wanted, 1 + (wanted * max(allowance - len(wanted), 0)) // wanted.sum()

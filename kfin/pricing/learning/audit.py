@@ -1,0 +1,157 @@
+"""Judge a fit of one pricer on scenarios that it has not seen: its error, and where it holds."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import betaincinv
+
+from kfin.checks import Array
+from kfin.pricing.calls import failed_rows
+from kfin.pricing.learning.design import Shape, choose_checks
+from kfin.pricing.learning.outputs import OutputFits, Piece, pieces
+from kfin.pricing.learning.region import Part, Region
+from kfin.rkhs.regression import KernelRegressor
+
+CHECK_SHARE, MOST_CHECKS = 0.15, 1000  # of the calls, or of a table's rows: the fit never sees them
+SURVEYED = 10_000  # scenarios among which failures are sought
+NOISES = 5  # times the noise: a miss that is not the noise's doing
+_DEFAULT_TOLERANCE = 0.05  # of the prices' standard deviation
+_CLIFF = 150  # tolerances per standard deviation: a fit so steep is bridging a jump
+_CLEAN = 0.25  # tolerances: a fit with no larger miss has met no jump
+
+
+class Priced(NamedTuple):
+    """(N, D) points with their prices, and the points at which the pricer failed."""
+
+    points: Array
+    prices: Array
+    failed: Array
+
+    @classmethod
+    def of(cls, points: Array, prices: Array) -> "Priced":
+        failed = failed_rows(prices)
+        return cls(points[~failed], prices[~failed], points[failed])
+
+    def plus(self, more: "Priced") -> "Priced":
+        return Priced(*map(np.concatenate, zip(self, more, strict=True)))
+
+
+class Exam(NamedTuple):
+    """What fits are judged by. Each of the `checks` stands for a share of the scenarios."""
+
+    scenarios: Array
+    shape: Shape
+    checks: Priced
+    shares: Array
+    noise: Array
+    tolerance: float | None
+
+
+@dataclass(frozen=True, eq=False)
+class Audit:
+    """A `model` of the `learned` prices, after its exam. Figures are (P,), one for each output."""
+
+    model: KernelRegressor | OutputFits
+    learned: Priced
+    exam: Exam
+
+    @cached_property
+    def errors(self) -> Array:
+        checks = self.exam.checks
+        return (self.model.predict(checks.points) - checks.prices).reshape(len(checks.points), -1)
+
+    @cached_property
+    def tolerance(self) -> Array:
+        """Among P outputs, one matters as it does to their total, or up to P times its own size."""
+        exam, shares = self.exam, self.exam.shares
+        if exam.tolerance is not None:
+            return np.full(len(exam.noise), exam.tolerance + 1e-100)
+        moves = (exam.checks.prices - shares @ exam.checks.prices).reshape(len(shares), -1)
+        own, total = np.sqrt(shares @ moves**2), np.sqrt(shares @ moves.sum(axis=1) ** 2)
+        # An option that is worthless in every scenario has no spread to measure against.
+        floor = 1e-6 * np.abs(self.learned.prices).max(axis=0) + 1e-100
+        return np.maximum(_DEFAULT_TOLERANCE * np.clip(total, own, len(own) * own), floor)
+
+    @cached_property
+    def parts(self) -> list[Part]:
+        """Each kernel expansion's misses: when a point is left out, and at the checks."""
+        learned, checks, parts = self.learned, self.exam.checks, []
+        for piece in pieces(self.model):
+            expansions, widen = (
+                piece.model.expansions_,
+                np.eye(learned.points.shape[1])[piece.columns],
+            )
+            groups = np.array_split(piece.outputs, len(expansions))
+            for expansion, own in zip(expansions, groups, strict=True):
+                sizes = self._sizes(np.vstack([expansion.residuals, self.errors[:, own]]), own)
+                cliffs = [self._cliffs(piece, own)] if sizes.max() > _CLEAN else []
+                barred = np.vstack([learned.failed, checks.failed, *cliffs])
+                points = np.vstack([expansion.left_out() @ widen, checks.points, barred])
+                sizes = np.append(sizes, np.full(len(barred), np.inf))
+                parts.append(Part(expansion.axes() @ widen, points, sizes))
+        return parts
+
+    @cached_property
+    def region(self) -> Region:
+        priced = self.learned.plus(self.exam.checks).points
+        return Region.around(priced, self.exam.shape, self.parts)
+
+    @cached_property
+    def failing_share(self) -> float:
+        """Of the scenarios: those that would go to the pricer."""
+        return float(np.mean(~self.region.holds(self.exam.scenarios[:SURVEYED])))
+
+    def rmse(self) -> Array:
+        """The pricer's noise is not the fit's error, though some of it passes into the fit."""
+        squares, learned = self.exam.shares @ self.errors**2, self.learned
+        if not self.exam.noise.any():
+            return np.sqrt(squares)
+        fitted = ((self.model.predict(learned.points) - learned.prices) ** 2).mean(axis=0)
+        left_out = np.empty(len(squares))
+        for outputs, _, model in pieces(self.model):
+            left_out[outputs] = np.ravel(model.loo_error_) ** 2
+        # As a measure of the noise, the one is too small by as much as the other is too large.
+        variance = np.sqrt(fitted * left_out)
+        beyond = np.maximum(np.abs(left_out - variance), squares - 2 * variance)
+        return np.sqrt(np.where(self.exam.noise > 0, beyond, squares))
+
+    def wrong_share(self) -> float:
+        """The most scenarios, at 95% confidence, that miss the tolerance (Clopper and Pearson)."""
+        count, outputs = 1 / self.exam.shares.max(), np.arange(self.errors.shape[1])
+        missed = count * self.exam.shares @ (self._sizes(self.errors, outputs) > 1)
+        return float(betaincinv(missed + 1, max(count - missed, 1e-9), 0.95))
+
+    def _sizes(self, errors: Array, outputs: np.ndarray) -> Array:
+        """Each row's worst error, in tolerances, beyond a noise that the errors help to measure."""
+        measured = self.exam.noise[outputs]
+        noise = np.clip(1.5 * np.median(np.abs(errors), axis=0), measured, 3 * measured)
+        return (np.maximum(np.abs(errors) - NOISES * noise, 0) / self.tolerance[outputs]).max(
+            axis=1
+        )
+
+    def _cliffs(self, piece: Piece, outputs: np.ndarray) -> Array:
+        """Scenarios on a jump, which close pairs on each side hide when one point is left out."""
+        scenarios = self.exam.scenarios[:SURVEYED]
+        values = scenarios[:, piece.columns]
+        slopes = piece.model.gradient(values).reshape(len(values), len(piece.outputs), -1)
+        slopes = np.abs(slopes[:, np.isin(piece.outputs, outputs)] * values.std(axis=0)).max(axis=2)
+        return scenarios[(slopes > _CLIFF * self.tolerance[outputs]).any(axis=1)]
+
+
+def audit_table(
+    table: Priced,
+    shape: Shape,
+    count: int | None,
+    tolerance: float | None,
+    rng: np.random.Generator,
+) -> Audit:
+    """Fit rows that are priced already, and check on `count` that are held out."""
+    points, prices, failed = table
+    count = count or min(max(int(CHECK_SHARE * len(points)), 1), MOST_CHECKS)
+    rows, shares = choose_checks(shape.radii(points), min(count, len(points) // 2), rng)
+    learned = Priced(np.delete(points, rows, axis=0), np.delete(prices, rows, axis=0), failed)
+    checks = Priced.of(points[rows], prices[rows])
+    exam = Exam(points, shape, checks, shares, np.zeros(prices[0].size), tolerance)
+    return Audit(KernelRegressor().fit(learned.points, learned.prices), learned, exam)
