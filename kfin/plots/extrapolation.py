@@ -89,7 +89,7 @@ def risk(report: RiskReport) -> np.ndarray:
     left.axvline(-report.var, color=BLACK, ls="--", label="VaR, 99%")
     left.axvline(-report.shortfall, color=RED, ls=":", label="shortfall, 97.5%")
     left.set(title="The book's PnL", xlabel="PnL (currency)", ylabel="Scenarios")
-    left.legend(loc="upper right")
+    left.legend(loc="lower center", frameon=True, framealpha=1)
     shown = report.contributions.sort_values(key=abs).tail(_MOST_BARS).sort_values()
     right.barh(np.arange(len(shown)), shown, color=np.where(shown > 0, RED, BLUE))
     right.set_yticks(np.arange(len(shown)), map(literal, shown.index))

@@ -5,6 +5,7 @@ from .calls import split_table as split_table
 from .calls import total_of as total_of
 from .example import example_book as example_book
 from .example import example_market as example_market
+from .example import market_for as market_for
 from .greeks import Greeks as Greeks
 from .greeks import pricer_greeks as pricer_greeks
 from .paid import call_pricer as call_pricer

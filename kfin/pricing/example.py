@@ -10,9 +10,10 @@ from scipy.special import ndtr, ndtri
 from scipy.stats import qmc
 
 from kfin.checks import Array, Seed, check_count, check_result_size
-from kfin.data import Trust, as_history, rows_per_year
+from kfin.data import Trust, as_history, days_per_row, rows_per_year
 from kfin.finance.black_scholes import black_scholes
-from kfin.pricing.trade import Trade
+from kfin.pricing.greeks import TIME
+from kfin.pricing.trade import Trade, Trades, as_trades
 
 _TREE_STEPS, _AUTOCALL_PATHS = 40, 32
 _BARRIER = 0.75  # of the strike
@@ -186,3 +187,20 @@ def example_market(
         spots * np.exp(moves), volatilities * np.exp(shocks), _RATE + _RATE_STEP * own[:, 0]
     ]
     return pd.Series([*spots, *volatilities, _RATE], columns), pd.DataFrame(values, columns=columns)
+
+
+def market_for(
+    trades: Trades, prices: pd.DataFrame, n: int, horizon: int, rng: Seed = None
+) -> tuple[pd.Series, pd.DataFrame]:
+    """`example_market` for a user's trades, from `prices` that have been screened.
+
+    The columns are the assets, "time" in calendar days, and the simulated ones that a trade names.
+
+    >>> list(market_for({"stock": np.ravel}, pd.DataFrame({"A": [9.0, 8, 9]}), 5, 1)[0].index)
+    ['A', 'time']
+    """
+    today, scenarios = example_market(prices, n, horizon, rng, trust=True)
+    named = {name for trade in as_trades(trades, "book").values() for name in trade.factors or ()}
+    used = [*prices, TIME, *(name for name in scenarios if name in named - set(prices))]
+    scenarios[TIME], today[TIME] = horizon * days_per_row(prices), 0.0
+    return today[used], scenarios[used]

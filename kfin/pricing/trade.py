@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Annotated, TypeAlias
 
 import numpy as np
+import pandas as pd
 
 from kfin.checks import Array, Labels, check_limit
 from kfin.pricing.calls import Pricer, check_pricer
@@ -46,10 +47,11 @@ class Trade:
 
     def __post_init__(self) -> None:
         check_pricer(self.pricer)
+        if isinstance(self.factors, np.ndarray | pd.Index):
+            object.__setattr__(self, "factors", self.factors.tolist())
         if isinstance(self.factors, str):
             object.__setattr__(self, "factors", [self.factors])
-        ordered = hasattr(self.factors, "__getitem__") and hasattr(self.factors, "__len__")
-        if self.factors is not None and not (ordered and len(self.factors)):
+        if self.factors is not None and not (isinstance(self.factors, Sequence) and self.factors):
             raise ValueError(f"factors is {self.factors!r}; pass a list of columns, or None.")
 
     def inputs(self, columns: Labels, name: Hashable) -> np.ndarray:

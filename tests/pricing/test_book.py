@@ -91,6 +91,14 @@ def test_a_knock_in_that_is_flat_today_is_found():
     assert rmse(book.predict(X), truth) < 0.05 * truth.sum(axis=1).std()
 
 
+@pytest.mark.parametrize(("low", "high"), [(0, 87), (97, 97.4)])
+def test_a_loss_that_the_first_points_miss_is_still_found(low, high):
+    X = 100 * np.exp(0.05 * np.random.default_rng(0).normal(size=(2000, 2)))
+    digital = Trade(lambda x: -50.0 * ((low < x[:, 0]) & (x[:, 0] < high)), [0])
+    report = risk_report({"digital": digital, "stock": lambda x: x[:, 1]}, X, [100, 100], 300)
+    assert report.pnl["digital"].sum() == pytest.approx(digital.pricer(X).sum(), rel=0.3)
+
+
 @pytest.mark.parametrize("declared", [True, False])
 @pytest.mark.parametrize("budget", [30, 47])
 def test_a_budget_that_is_too_small_is_kept_and_said_to_be(budget, declared):
@@ -165,7 +173,9 @@ def test_a_stopped_report_goes_on_from_its_cache(tmp_path):
     tally["last"] = np.inf
     resumed = risk_report(trades, SCENARIOS, TODAY, 300, cache=tmp_path)
     assert tally["calls"] <= 300 + 2 * 6 + 8
-    assert_allclose(resumed.pnl, risk_report(trades, SCENARIOS, TODAY, 300).pnl, atol=1e-5 * TOTAL.std())
+    assert_allclose(
+        resumed.pnl, risk_report(trades, SCENARIOS, TODAY, 300).pnl, atol=1e-5 * TOTAL.std()
+    )
 
 
 def test_the_attribution_test_is_against_full_revaluation():

@@ -3,12 +3,13 @@
 import copy
 from dataclasses import dataclass
 from functools import cached_property
+from numbers import Real
 from typing import Annotated
 
 import numpy as np
 from scipy.special import ndtri
 
-from kfin.checks import Array, Seed
+from kfin.checks import Array, Seed, check_count
 from kfin.rkhs.kernels import expand, gram
 from kfin.rkhs.points import uniform_points
 from kfin.storage import storable
@@ -29,6 +30,8 @@ _OUTER_CHECKS, _OUTER_SHARE = 0.3, 0.1  # so many of the checks go to so many ou
 
 def stream(rng: Seed) -> np.random.Generator:
     """Draws that are the same at every fit, even unseeded, so that it finds its calls kept."""
+    if isinstance(rng, Real):
+        check_count(rng, "rng", 0)
     return np.random.default_rng(0 if rng is None else copy.deepcopy(rng))
 
 

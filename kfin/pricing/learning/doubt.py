@@ -101,7 +101,7 @@ class Doubt:
             crossed = self.covariance @ weighted - (earlier @ weighted) @ earlier
             shared += new * (new * (weighted @ new) - 2 * crossed)
             variances -= new**2
-        return Offer(self.rows[chosen], np.minimum.accumulate(gains))
+        return Offer(self.rows[chosen], np.minimum.accumulate(np.array(gains)))
 
 
 def share_out(offers: Sequence[Offer], count: int) -> list[np.ndarray]:

@@ -25,6 +25,7 @@ from kfin.pricing.paid import PaidCalls, Purse
 
 _FEW_COLUMNS = 4  # with no more, a fit finds its own factors
 _SEARCH_SHARE, _FIRST_SHARE = 0.3, 0.75  # of a budget: for factors, and before any refinement
+_FAINT = 1e-3  # of the prices' range over half a deviation: noise too small to plan for
 _NOISY_EXTRA = 95  # calls more by default, since noise must be averaged
 _ROUNDS, _ROUND = 3, 80  # of refinement, and the calls of one beyond a default budget
 _RINGING = 0.03  # of the scenarios: if more fail, a smooth kernel may be ringing round a jump
@@ -100,8 +101,10 @@ class EngineStudy:
         purse, scenarios = self.purse, self.scenarios
         if purse.left >= 3 * NOISE_CALLS:
             noise = measure_noise(self._price, centre, self._spreads / 2)
+            seen = self.calls.prices[[row for row in purse.seen[self.calls] if row >= 0]]
+            noise *= noise > _FAINT * np.ptp(seen, axis=0) if len(seen) else 0
         else:
-            noise = np.zeros(self._price(centre[None]).size)
+            noise = np.zeros(self._price(scenarios[:3])[0].size)
         reads, allowance = np.ones((len(noise), len(centre)), bool), int(_SEARCH_SHARE * purse.left)
         if search and len(noise) > 1 and _FEW_COLUMNS < len(centre) < allowance:
             task = self.calls, probes(scenarios, self.shape, self.rng)[:3], noise, len(noise)

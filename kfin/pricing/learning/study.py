@@ -21,11 +21,13 @@ VAR_LEVEL, SHORTFALL_LEVEL = 0.99, 0.975
 
 _ROUNDS = 5  # of refinement; more cost time and gain nothing
 _GROWTH, _MOST_NEW = 0.8, 100  # a round adds to a trade at most this share, and this many points
+_EXPLORING = 0.08  # of a round's calls go to random scenarios
+_FEW_FACTORS = 8  # whose extremes are tried, of a trade that looks straight
 _MOST_REUSED = 300  # of a trade's earlier points, the latest
 _SEARCH_SHARE, _START_SHARE = 0.45, 0.6  # of what is left, at most: for factors, for first fits
 _CHECK_SHARE, _FEWEST_CHECKS = 0.07, 40  # of the calls, kept to measure the error
 _UPKEEP = 0.17  # of a trade's share of the budget: what it gets when its old points still serve
-_ENOUGH = 5e-4  # of the PnL's standard deviation: an error that no further call is worth
+_ENOUGH = 5e-4  # of the PnL's standard deviation: an error that is not worth refining
 _TAIL_WEIGHT, _VAR_WEIGHT = 6, 30  # how much more a scenario counts in the tail, and at the VaR
 _MOST_FITTED = 1000  # points in one trade's fit, whose cost grows as their cube
 _PROBED_ROWS = 5000  # enough to place the scenarios' ends
@@ -106,6 +108,28 @@ class Study:
         moving = 0 if self.flat else int((region.high > region.low).sum())
         return moving + min(moving, 10) + 5
 
+    @property
+    def size(self) -> int:
+        return len(self.rows) + len(self.reused)
+
+    def first_rows(self, scenarios: Array, count: int, rng: np.random.Generator) -> np.ndarray:
+        """Scenarios spread over its own factors."""
+        even = np.ones(len(scenarios))
+        return (
+            Doubt(self.features(scenarios), None, even, rng).offer(count).rows
+            if count
+            else self.rows
+        )
+
+    def unseen_ends(self, scenarios: Array) -> np.ndarray:
+        """If it looks flat or straight, each factor's extremes, where a barrier may yet lie."""
+        straight = self.position.model.loo_error_ <= 1e-9 * np.abs(self.calls.prices).max()
+        values = scenarios[:, self.position.factors[: _FEW_FACTORS * straight]]
+        return np.setdiff1d([values.argmin(axis=0), values.argmax(axis=0)], self.rows)
+
+    def finished(self, errors: Array) -> Position:
+        return replace(self.position, errors=errors, n_failed=int(np.isnan(self.prices).sum()))
+
     def features(self, scenarios: Array) -> Array:
         return features(scenarios[:, self.position.factors], self.position.logged)
 
@@ -119,10 +143,9 @@ class Study:
         return points, np.append(self.calls.prices.ravel()[self.reused], self.prices[priced])
 
     def doubt(self, scenarios: Array, weights: Array, rng: np.random.Generator) -> Doubt:
-        seen, model, weights = self.features(scenarios), self.position.model, weights.copy()
+        seen, weights = self.features(scenarios), weights.copy()
         weights[self.rows] = 0
-        fitted = hasattr(model, "expansions_")
-        return Doubt(seen, next(evidence(model, seen)) if fitted else None, weights, rng)
+        return Doubt(seen, next(evidence(self.position.model, seen)), weights, rng)
 
 
 def occasion_of(scenarios: Array) -> str:
@@ -162,9 +185,7 @@ class BookStudy:
         floor = max(purse.left - int(share * len(studies)), 0)
         if len(scenarios) * len(studies) <= purse.left - floor:
             return self._price_everything()
-        check_count(
-            purse.left, "The budget that is left after checking kept prices", 2 * len(studies)
-        )
+        check_count(purse.left, "budget, less the checks of kept prices,", 2 * len(studies))
         self._find_factors(int(_SEARCH_SHARE * (purse.left - floor)))
         needs = sum(study.need(scenarios) for study in studies)
         reused = sum(study.inherited for study in studies)
@@ -175,8 +196,7 @@ class BookStudy:
         checks = min(max(int(_CHECK_SHARE * spare), _FEWEST_CHECKS), spare // 5)
         self._start(int(_START_SHARE * spare))
         for rounds in progress(range(_ROUNDS, 0, -1), "Learning the book"):
-            if not self._refine((purse.left - floor - checks) // rounds, last=rounds == 1):
-                break
+            self._refine(max(purse.left - floor - checks, 0) // rounds, last=rounds == 1)
         return self._measure(min(checks, purse.left))
 
     def _price_everything(self) -> list[Position]:
@@ -184,15 +204,10 @@ class BookStudy:
         for study in self.studies:
             study.reads = np.arange(len(study.inputs))
             study.settle(self.scenarios)
-        self._learn([np.arange(len(self.scenarios))] * len(self.studies))
-        return [
-            replace(
-                s.position,
-                region=replace(s.position.region, radius=-1.0),
-                n_failed=int(np.isnan(s.prices).sum()),
-            )
-            for s in self.studies
-        ]
+        self._price_for_fits([np.arange(len(self.scenarios))] * len(self.studies))
+        self._fit(range(len(self.studies)))
+        positions = [study.finished(np.zeros(3)) for study in self.studies]
+        return [replace(one, region=replace(one.region, radius=-1.0)) for one in positions]
 
     def _find_factors(self, allowance: int) -> None:
         scenarios, purse = self.scenarios, self.purse
@@ -200,15 +215,12 @@ class BookStudy:
         pairs, still = probes(scenarios, shape, self.rng), np.ptp(scenarios, axis=0) == 0
         new = [study for study in self.studies if not study.earlier]
         if allowance >= 3 * len(new):
-            self._measure_noise(
-                new, pairs[0][0], scenarios.std(axis=0) * (shape.continuous & ~still), floor
-            )
+            self._measure_noise(new, pairs[0][0], scenarios.std(axis=0) * shape.continuous, floor)
         ends = np.quantile(scenarios[:_PROBED_ROWS], [0.002, 0.998], axis=0)
         unknown = [study for study in self.studies if study.needs_search(*ends)]
         tasks = [(study.calls, pairs, np.array([study.noise]), 1) for study in unknown]
-        for study, (reads,) in zip(
-            unknown, find_factors(purse, tasks, purse.left - floor), strict=True
-        ):
+        found = find_factors(purse, tasks, purse.left - floor)
+        for study, (reads,) in zip(unknown, found, strict=True):
             study.flat = not reads.any()  # then any column may wake it, so all bound its region
             study.reads = np.flatnonzero(reads | still | study.flat)
             study.calls.note("reads", [] if study.flat or reads.all() else study.reads)
@@ -219,7 +231,7 @@ class BookStudy:
         self, studies: list[Study], point: Array, spreads: Array, floor: int
     ) -> None:
         """Each trade is priced twice at next to the same point, and if that differs, further."""
-        twins = np.array([point, point + _NUDGE * spreads])
+        twins = np.array([point, point + _NUDGE * spreads * (spreads > 1e-9 * np.abs(point))])
         answers = self.purse.price([(study.calls, twins[:, study.inputs]) for study in studies])
         for study, prices in zip(studies, answers, strict=True):
             first, second = _values(study, prices)
@@ -231,43 +243,46 @@ class BookStudy:
                 study.calls.note("noise", [study.noise])
 
     def _start(self, allowance: int) -> None:
-        """Points spread over each trade's own factors."""
-        wanted = np.array([max(s.least - s.inherited, 0) for s in self.studies])
+        """Each trade's first points. If calls are short, every trade gives up the same share."""
+        wanted = np.array([max(study.least - study.inherited, 0) for study in self.studies])
         if wanted.sum() > allowance:
-            wanted = np.minimum(
-                wanted, 1 + (wanted * max(allowance - len(wanted), 0)) // wanted.sum()
-            )
-        even = np.ones(len(self.scenarios))
-        rows = [
-            study.doubt(self.scenarios, even, self.rng).offer(count).rows if count else study.rows
-            for study, count in zip(self.studies, wanted, strict=True)
-        ]
-        self._learn(rows, everyone=True)
+            fair = 1 + wanted * max(allowance - len(wanted), 0) // wanted.sum()
+            wanted = np.minimum(wanted, fair)
+        pairs = zip(self.studies, wanted, strict=True)
+        self._price_for_fits([study.first_rows(self.scenarios, n, self.rng) for study, n in pairs])
+        self._fit(range(len(self.studies)))
+        ends = [study.unseen_ends(self.scenarios) for study in self.studies]
+        if sum(map(len, ends)) + wanted.sum() <= allowance:
+            self._price_for_fits(ends)
+            self._fit([number for number, rows in enumerate(ends) if len(rows)])
 
-    def _refine(self, count: int, last: bool) -> bool:
-        """One round of the `count` calls that promise most. False if the error is small enough."""
-        offers: list[Offer] = []
-        weights, variance = self._weights(last), 0.0
+    def _refine(self, count: int, last: bool) -> None:
+        """One round of `count` calls: most where they promise most, and the rest at random.
+
+        A fit cannot doubt a feature that it has never met, so the trades with the fewest points
+        explore. Once the error seems small enough, the whole round does.
+        """
+        weights, enough = self._weights(last), _ENOUGH * self._total().std()
+        offers, variance = list[Offer](), 0.0
         for study in self.studies:
-            doubt, size = (
-                study.doubt(self.scenarios, weights, self.rng),
-                len(study.rows) + len(study.reused),
-            )
+            doubt = study.doubt(self.scenarios, weights, self.rng)
             variance += doubt.weights @ doubt.covariance.diagonal() / weights.mean()
-            offers.append(
-                doubt.offer(
-                    min(
-                        int(_GROWTH * size) + 2,
-                        _MOST_NEW,
-                        max(count, 0),
-                        max(_MOST_FITTED - size, 0),
-                    )
-                )
-            )
-        if np.sqrt(variance) < _ENOUGH * self._total().std():
-            return False
-        self._learn(share_out(offers, max(count, 0)))
-        return True
+            room = min(int(_GROWTH * study.size) + 2, _MOST_NEW, max(_MOST_FITTED - study.size, 0))
+            offers.append(doubt.offer(min(room, count)))
+        exploring = count if variance < enough**2 else int(_EXPLORING * count)
+        chosen = share_out(offers, count - exploring)
+        draws = self.rng.choice(len(weights), (len(offers), min(exploring, _MOST_NEW)))
+        ranks = -np.arange(draws.shape[1])
+        offers = [Offer(rows, ranks - s.size) for s, rows in zip(self.studies, draws, strict=True)]
+        rows = list(map(np.union1d, chosen, share_out(offers, exploring)))
+        rows = [
+            np.setdiff1d(new, study.rows) for study, new in zip(self.studies, rows, strict=True)
+        ]
+        misses = [
+            np.abs(prices - self.values[number, rows[number]])
+            for number, prices in enumerate(self._price_for_fits(rows))
+        ]
+        self._fit([n for n, miss in enumerate(misses) if len(chosen[n]) or (miss > enough).any()])
 
     def _total(self) -> Array:
         return self.rest + self.values.sum(axis=0)
@@ -288,15 +303,16 @@ class BookStudy:
         requests = [(study.calls, self.scenarios[new][:, study.inputs]) for study, new in pairs]
         return list(map(_values, self.studies, self.purse.price(requests)))
 
-    def _learn(self, rows: Sequence[np.ndarray], everyone: bool = False) -> None:
-        """Price each trade at its new rows, and fit it again."""
-        for study, new, prices in zip(self.studies, rows, self._price(rows), strict=True):
+    def _price_for_fits(self, rows: Sequence[np.ndarray]) -> list[Array]:
+        answers = self._price(rows)
+        for study, new, prices in zip(self.studies, rows, answers, strict=True):
             study.rows, study.prices = np.append(study.rows, new), np.append(study.prices, prices)
-        numbers = [number for number, new in enumerate(rows) if len(new) or everyone]
+        return answers
+
+    def _fit(self, numbers: Sequence[int]) -> None:
         samples = [self.studies[number].samples(self.scenarios) for number in numbers]
-        for number, model in zip(
-            numbers, map_jobs(_fit, samples, self.purse.n_jobs, "Fitting"), strict=True
-        ):
+        models = map_jobs(_fit, samples, self.purse.n_jobs, "Fitting")
+        for number, model in zip(numbers, models, strict=True):
             study = self.studies[number]
             study.position = replace(study.position, model=model)
             self.values[number] = model.predict(study.features(self.scenarios))
@@ -332,10 +348,7 @@ class BookStudy:
         scale = max(squares.sum() / (modelled[:, 0].sum() or 1), 1)
         # Where the model foresees no error at all, as for a flat fit, the checks speak alone.
         variances = np.where(modelled[:, :1] > 0, scale * modelled, squares[:, None])
-        return [
-            replace(study.position, errors=np.sqrt(own), n_failed=int(np.isnan(study.prices).sum()))
-            for study, own in zip(self.studies, variances, strict=True)
-        ]
+        return list(map(Study.finished, self.studies, np.sqrt(variances)))
 
 
 def _values(study: Study, prices: Array) -> Array:
