@@ -149,7 +149,7 @@ def risk_report(
     >>> trades = {"long": lambda x: 1000 * x[:, 0], "short": lambda x: -9 * (x[:, 0] - 99) ** 2}
     >>> report = risk_report(trades, draws, pd.Series({"A": 99.0}))
     >>> round(report.var, -2), report.valuations <= 200
-    (11500.0, True)
+    (11700.0, True)
     """
     if not isinstance(book, BookSurrogate):
         book = BookSurrogate(as_trades(book, "book"), budget, rng, n_jobs, cache)

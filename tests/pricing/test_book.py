@@ -201,7 +201,7 @@ def test_a_noisy_trade_is_smoothed_and_one_that_fails_is_counted():
     X, draws = 100 + 5 * np.random.default_rng(0).normal(size=(3000, 8)), np.random.default_rng(1)
     trades = {
         "noisy": lambda x: x[:, 2] + x[:, 5] + 0.5 * draws.normal(size=len(x)),
-        "failing": Trade(lambda x: np.where(x[:, 0] > 112, np.nan, x[:, 0] ** 2 / 200), [0]),
+        "failing": Trade(lambda x: np.where(x[:, 0] > 108, np.nan, x[:, 0] ** 2 / 200), [0]),
     }
     report = risk_report(trades, X, np.full(8, 100))
     truth = np.c_[X[:, 2] + X[:, 5] - 200, X[:, 0] ** 2 / 200 - 50]

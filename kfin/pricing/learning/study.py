@@ -23,6 +23,7 @@ _ROUNDS = 5  # of refinement; more cost time and gain nothing
 _GROWTH, _MOST_NEW = 0.8, 100  # a round adds to a trade at most this share, and this many points
 _EXPLORING = 0.08  # of a round's calls go to random scenarios
 _FEW_FACTORS = 8  # whose extremes are tried, of a trade that looks straight
+_JUMP, _JUMP_POINTS = 0.25, 25  # a miss of this share of the range, among so many points, is a jump
 _MOST_REUSED = 300  # of a trade's earlier points, the latest
 _SEARCH_SHARE, _START_SHARE = 0.45, 0.6  # of what is left, at most: for factors, for first fits
 _CHECK_SHARE, _FEWEST_CHECKS = 0.07, 40  # of the calls, kept to measure the error
@@ -160,7 +161,12 @@ def _skew(values: Array) -> Array:
 
 
 def _fit(samples: tuple[Array, Array]) -> KernelRegressor:
-    return KernelRegressor().fit(*samples)
+    """A smooth kernel rings round a jump, where the exponential one runs straight between points."""
+    (points, prices), model = samples, KernelRegressor().fit(*samples)
+    misses = np.abs(model.expansions_[0].residuals)
+    if len(points) >= _JUMP_POINTS and misses.max() > _JUMP * np.ptp(prices):
+        return KernelRegressor("exponential", regularization=0).fit(points, prices)
+    return model
 
 
 class BookStudy:
