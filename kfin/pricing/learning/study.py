@@ -161,7 +161,7 @@ def _skew(values: Array) -> Array:
 
 
 def _fit(samples: tuple[Array, Array]) -> KernelRegressor:
-    """A smooth kernel rings round a jump, where the exponential one runs straight between points."""
+    """A smooth kernel rings round a jump, where the exponential one runs straight."""
     (points, prices), model = samples, KernelRegressor().fit(*samples)
     misses = np.abs(model.expansions_[0].residuals)
     if len(points) >= _JUMP_POINTS and misses.max() > _JUMP * np.ptp(prices):
