@@ -18,7 +18,11 @@ MAX_RESULT_VALUES = 1_000_000_000  # numbers in one result (8 GB)
 
 
 class ConvergenceError(RuntimeError):
-    """A solver stopped short of its tolerance."""
+    """A solver stopped short of its tolerance. `residual` says by how much.
+
+    >>> print(ConvergenceError("Newton's method", 0.002, "Allow more iterations."))
+    Newton's method did not converge: its residual is 0.002. Allow more iterations.
+    """
 
     def __init__(self, solver: str, residual: float, remedy: str = "") -> None:
         super().__init__(solver, residual, remedy)

@@ -43,15 +43,18 @@ def as_dates(index: Table) -> pd.DatetimeIndex | None:
         if np.ndim(index) != 1 or np.asarray(index).dtype.kind in "fiu":
             return None  # prices with no labels
         index = pd.Index(index)
+    if isinstance(index, pd.MultiIndex):  # such as one ticker, and dates
+        varying = [level for level in range(index.nlevels) if len(index.unique(level)) > 1]
+        return as_dates(index.get_level_values(varying[0])) if len(varying) == 1 else None
     if isinstance(index, pd.PeriodIndex):
         index = index.to_timestamp(how="end").normalize()
     if isinstance(index, pd.DatetimeIndex):
         if index.hasnans:
             raise ValueError(f"Row {index.isna().argmax()} has no date; drop it.")
         return index
-    if isinstance(index, pd.RangeIndex | pd.MultiIndex) or index.empty or index.dtype.kind == "f":
-        return None
-    return _label_dates(index)
+    if index.dtype.kind == "f":
+        return as_dates(index.astype("int64")) if (index.to_numpy() % 1 == 0).all() else None
+    return None if isinstance(index, pd.RangeIndex) or index.empty else _label_dates(index)
 
 
 def _label_dates(index: pd.Index) -> pd.DatetimeIndex | None:

@@ -90,6 +90,9 @@ def _jumps(levels: Array, moves: Array, halted: np.ndarray, kind: str) -> Iterat
         last = at if back is None else back
         before = sizes[max(at - NEIGHBOURS, 0) : at]
         after = np.delete(sizes[at : last + 1 + NEIGHBOURS], [0, last - at])
+        if kind != "rate" and _comes_back(moves[at:]):  # then a gross neighbour is a fault too
+            gross = math.log(SMALLEST_UNIT[kind])
+            before, after = before[before < gross], after[after < gross]
         tremors = np.r_[before[-SHOCK_ROWS:], after[:SHOCK_ROWS]] / sizes[at]
         again = (back is not None) & (np.abs(tremors - 1) < TICK_LEFT)  # the same tick once more
         if (tremors[~again] > SHOCK_SHARE).any():
@@ -107,6 +110,11 @@ def _way_back(moves: Array, at: int) -> int | None:
     left = np.abs(moves[at + 1 : at + 1 + TICK_ROWS] + moves[at])
     undoing = np.flatnonzero(left < TICK_LEFT * abs(moves[at]))
     return at + 1 + int(undoing[0]) if len(undoing) else None
+
+
+def _comes_back(moves: Array) -> bool:
+    """Whether the first of these moves is undone within days, in any number of steps."""
+    return bool((np.abs(moves[: 1 + TICK_ROWS].cumsum()) < TICK_LEFT * abs(moves[0])).any())
 
 
 def _usual_move(sizes: Array, jump: float) -> float:

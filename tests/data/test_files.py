@@ -6,6 +6,7 @@ import pytest
 
 from kfin.data import read_prices, read_table
 from kfin.data.reader import price_table
+from kfin.data.reader.bars import one_asset
 
 DAYS = pd.DatetimeIndex(["2024-01-12", "2024-01-15", "2024-01-16"], name="date").as_unit("us")
 CLOSES = [1234.5, 1240.25, 999.0]
@@ -287,6 +288,18 @@ def test_any_of_one_assets_fields_are_refused_and_no_wrong_column_is_offered(sav
         read_prices(path)
     np.testing.assert_array_equal(read_prices(path, column="Clsprc").A, bars.Clsprc)
     assert list(read_prices(path, wide=True)) == headings.split()
+
+
+def test_a_week_of_one_assets_bars_is_refused(save):
+    with pytest.raises(ValueError, match="look like one asset's"):
+        read_prices(save(daily_bars(5, 0).drop(columns="Stkcd").to_csv()))
+
+
+@pytest.mark.parametrize(("days", "assets"), [(5, 8), (20, 12), (45, 3), (45, 6)])
+def test_correlated_assets_at_one_level_are_not_taken_for_bars(days, assets):
+    steps = 0.01 * np.random.default_rng(0).normal(size=(50, days, assets + 1))
+    panels = 100 * np.exp((steps[..., 1:] + steps[..., :1]).cumsum(axis=1))
+    assert sum(one_asset(panel, before_date=0) for panel in panels) <= 1
 
 
 def test_a_stocks_code_is_neither_a_price_nor_a_duplicate(save):

@@ -20,6 +20,8 @@ LABELS = {
     "objects": DAYS.astype(object),
     "periods": DAYS.to_period("D"),
     "whole numbers": DAYS.strftime("%Y%m%d").astype(int),
+    "floats": DAYS.strftime("%Y%m%d").astype(float),
+    "under a ticker": pd.MultiIndex.from_product([["AAPL"], DAYS]),
     "unix": pd.Index(DAYS.as_unit("ms").asi8),
     "categories": pd.CategoricalIndex(DAYS.astype(str)),
 }
@@ -99,6 +101,14 @@ def test_other_spacings_are_measured_and_a_missing_stretch_does_not_count():
     assert rows_per_year(DAYS[::2]) == pytest.approx(126, rel=0.01)
     assert rows_per_year(DAYS[DAYS.year != 2017]) == rows_per_year(DAYS - pd.Timedelta("1D")) == 252
     assert 10 * days_per_row(DAYS) == pytest.approx(14.5, abs=0.05)
+
+
+@pytest.mark.parametrize("factors", [(0.01, 0.1), (0.01, 100), (10, 100, 10), (0.1, 1, 100)])
+def test_bad_ticks_side_by_side_do_not_pass_for_turmoil(factors):
+    prices = STOCKS.copy()
+    prices.iloc[400 : 400 + len(factors), 1] *= factors
+    with pytest.raises(ValueError, match=f"JPM on {DAYS[400]:%F}"):
+        as_history(prices)
 
 
 FAULTS = {  # the rows from the faulty one on, what multiplies them, and the diagnosis

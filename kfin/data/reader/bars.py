@@ -8,7 +8,9 @@ from numpy.linalg import norm
 from kfin.checks import Array
 
 MOST_FIELDS = 16  # a table with more columns is one of assets
-FEWEST_ROWS = 10  # fewer prices show no pattern
+MOST_PRICES = 8  # of one day: open, high, low and close, plain and adjusted
+FEWEST_ROWS = 4  # fewer prices show no pattern
+SHORT = 10  # in fewer rows chance makes one pattern of prices, so it takes two
 RECENT_ROWS = 250  # enough to show one
 NEAR = 0.75  # of a day's move: the open is about 0.55 from the last close, another stock far more
 REVERSAL = 0.2  # of a move, undone in the next row: about 0.35 in a volume, none in a coin
@@ -33,15 +35,17 @@ def one_asset(values: Array, before_date: int) -> bool:
     steps = np.diff(logs, axis=0)
     moves = np.median(np.abs(steps), axis=0)
     reverts = (steps[1:] * steps[:-1]).sum(axis=0) < -REVERSAL * (steps**2).sum(axis=0)
-    volume = reverts & (moves > WILD) & (np.median(logs, axis=0) > np.log(1000))
+    short = len(logs) < SHORT
+    volume = (reverts | short) & (moves > WILD) & (np.median(logs, axis=0) > np.log(1000))
     prices = logs[:, (moves > 0) & (moves < CALM)].T
     has_neighbour = (np.abs(prices[:, None] - prices).mean(axis=2) < CALM).sum(axis=1) > 1
     calm, prices = len(prices), prices[has_neighbour]
-    return bool(
-        (volume.any() and calm)
-        or any(_tied(*pair) for pair in permutations(prices, 2))
-        or any(_high_and_low(np.array(four)) for four in combinations(prices[:8], 4))
-    )
+    columns = range(min(len(prices), MOST_PRICES))
+    tied = {c for pair in permutations(columns, 2) if _tied(*prices[list(pair)]) for c in pair}
+    bars = {c for four in combinations(columns, 4) if _high_and_low(prices[[*four]]) for c in four}
+    # Among many assets at one level, chance ties a few. In one asset's bars most are tied.
+    most = (tied and bars and calm == 4) if short else 2 * len(tied | bars) > len(prices)
+    return bool((volume.any() and calm) or most)
 
 
 def _tied(one: Array, other: Array) -> bool:
@@ -49,7 +53,7 @@ def _tied(one: Array, other: Array) -> bool:
     gap = min(other[1:] - one[1:], other[1:] - one[:-1], key=norm)
     move, size, change = norm(np.diff(one)), norm(gap), norm(np.diff(gap))
     open_and_close = size < min(NEAR * move, change)
-    high_and_low = len(gap) >= 4 * FEWEST_ROWS and size < 2 * move < 4 * change
+    high_and_low = len(gap) >= 2 * SHORT and (one >= other).all() and size < 2 * move < 4 * change
     return bool(size < norm(one - one.mean()) / 2 and (open_and_close or high_and_low))
 
 
