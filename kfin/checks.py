@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Collection, Hashable, Sequence
-from numbers import Integral, Real
+from numbers import Integral, Number, Real
 from typing import TypeAlias
 
 import numpy as np
@@ -129,6 +129,11 @@ def check_count(value: object, name: str, minimum: int = 1) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < minimum:
         raise ValueError(f"{name} is {value!r}; pass a whole number of at least {minimum}.")
     return int(value)
+
+
+def check_seed(rng: Seed) -> Seed:
+    """Refuse by name a number that cannot be a seed."""
+    return check_count(rng, "rng", minimum=0) if isinstance(rng, Number | str) else rng
 
 
 def check_number(

@@ -14,6 +14,7 @@ from kfin.checks import (
     check_choice,
     check_fitted,
     check_result_size,
+    check_seed,
     column_labels,
     match_rows,
 )
@@ -123,7 +124,7 @@ class KernelEncoder(Model):
         self.permutation = check_choice(permutation, "permutation", choices)
         self.cost = check_choice(cost, "cost", COSTS)
         self.kernel = check_choice(kernel, "kernel", KERNELS)
-        self.rng = rng
+        self.rng = check_seed(rng)
 
     def fit(self, X: Table, P: Table) -> Self:
         """Learn both maps from points X, (N, D), and their codes P, (N,) or (N, K)."""

@@ -1,7 +1,6 @@
 """Checks of the series, paths and per-asset values that this package takes."""
 
 from collections.abc import Hashable, Mapping
-from numbers import Number
 from typing import TypeAlias
 
 import numpy as np
@@ -10,10 +9,8 @@ import pandas as pd
 from kfin.checks import (
     Array,
     Labels,
-    Seed,
     Table,
     as_finite,
-    check_count,
     check_number,
     match_columns,
 )
@@ -73,11 +70,6 @@ def check_varies(table: pd.DataFrame, name: str) -> None:
             f"{name} is constant for the assets {list(table.columns[constant][:10])}, "
             "which leaves no noise to model; drop them."
         )
-
-
-def check_seed(rng: Seed) -> Seed:
-    """Refuse by name a number that cannot be a seed."""
-    return check_count(rng, "rng", minimum=0) if isinstance(rng, Number | str) else rng
 
 
 def trusted_names(trust: Trust, assets: Labels) -> list[Hashable]:

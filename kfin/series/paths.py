@@ -18,13 +18,14 @@ from kfin.checks import (
     check_fitted,
     check_number,
     check_result_size,
+    check_seed,
 )
 from kfin.compiled import over_row_blocks
 from kfin.data.history import Trust, rows_per_year
 from kfin.parallel import progress
 from kfin.results import Model, draw
 from kfin.series.dependence import MIN_DRAWS, Dependence, restore_laws
-from kfin.series.inputs import as_series, check_seed, check_varies, timed
+from kfin.series.inputs import as_series, check_varies, timed
 from kfin.series.kinds import chain_for, read_kinds
 from kfin.series.limits import Limits
 from kfin.series.maps.base import Map

@@ -3,6 +3,7 @@ import pandas as pd
 import pytest
 from scipy.spatial.distance import cdist, pdist
 
+from kfin.rkhs import KernelGenerator
 from kfin.rkhs.encoder import KernelEncoder
 
 X = np.random.default_rng(0).normal(size=(60, 3)) * [1e-3, 1, 1e4]
@@ -60,3 +61,10 @@ def test_labelled_rows_pair_by_label_and_a_seed_gives_the_same_fit_again():
         encoder.fit(2 * X, P[:-1])
     pd.testing.assert_frame_equal(encoder.decode([0.1, 0.5]), expected)
     assert encoder.summary().loc["energy"].item() == encoder.energy_
+
+
+@pytest.mark.parametrize("model", [KernelEncoder, KernelGenerator])
+@pytest.mark.parametrize("seed", [-1, 0.5, "0"])
+def test_a_bad_seed_is_named(model, seed):
+    with pytest.raises(ValueError, match="rng is"):
+        model(rng=seed)

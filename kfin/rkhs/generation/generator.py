@@ -18,6 +18,7 @@ from kfin.checks import (
     check_fitted,
     check_limit,
     check_result_size,
+    check_seed,
     column_labels,
 )
 from kfin.compiled import over_row_blocks
@@ -119,7 +120,7 @@ class KernelGenerator(Model):
         self.latent_dim = None if latent_dim is None else check_count(latent_dim, "latent_dim")
         self.cost = check_choice(cost, "cost", COSTS)
         self.kernel = check_choice(kernel, "kernel", KERNELS)
-        self.rng = rng
+        self.rng = check_seed(rng)
 
     def fit(self, Y: Table) -> Self:
         """Learn the law of the rows of `Y`, an (N, D) array or DataFrame."""
@@ -240,7 +241,7 @@ class KernelGenerator(Model):
         """(n, D) independent draws: a DataFrame if the data was one."""
         check_fitted(self, "map_")
         check_result_size(count := check_count(n, "n"), len(self.scaling_.mean))
-        stream = np.random.default_rng(self.stream_ if rng is None else rng)
+        stream = np.random.default_rng(self.stream_ if rng is None else check_seed(rng))
         return self._generate(standard_normals(count, self.latent_dim_, stream))
 
     def summary(self) -> pd.DataFrame:
