@@ -2,7 +2,6 @@
 ``["tuple", 1, 2]``."""
 
 import importlib
-import io
 import json
 import math
 import os
@@ -11,7 +10,7 @@ import zlib
 from collections.abc import Callable
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 
@@ -24,6 +23,7 @@ FORMAT_VERSION = 2
 MAX_UNPACKED_BYTES = 16_000_000_000  # bytes in a saved model, once unpacked
 
 _CONTENTS = "model.json"
+_PIECE = 1 << 18  # bytes read at a time, so that the checksum finds them in the cache
 _MODEL_PACKAGES = ("rkhs", "pricing", "series", "portfolio", "correlation")
 _NPY_HEADERS = {
     (1, 0): np.lib.format.read_array_header_1_0,
@@ -180,7 +180,8 @@ class _Reader:
             case ["same", number]:
                 return self.seen[number]
             case ["array", name]:
-                return _read_array(self.archive.read(name))
+                with self.archive.open(name) as member:
+                    return _read_array(member)
             case ["object" | "unfitted" as tag, name, module, parts]:
                 model = self._build(name, module, parts, number, fitted=tag == "object")
                 if type(model) in state.OMITTED:
@@ -210,12 +211,13 @@ class _Reader:
         return model
 
 
-def _read_array(member: bytes) -> np.ndarray:
+def _read_array(member: IO[bytes]) -> np.ndarray:
     """Sized by the bytes that are there, never by what the header declares."""
-    stream = io.BytesIO(member)
-    shape, is_fortran, dtype = _NPY_HEADERS[np.lib.format.read_magic(stream)](stream)
-    values = np.frombuffer(member, dtype, offset=stream.tell())
-    return values.copy().reshape(shape, order="F" if is_fortran else "C")
+    shape, is_fortran, dtype = _NPY_HEADERS[np.lib.format.read_magic(member)](member)
+    content = bytearray()
+    while piece := member.read(_PIECE):
+        content += piece
+    return np.frombuffer(content, dtype).reshape(shape, order="F" if is_fortran else "C")
 
 
 def _upgrade(name: str, module: str) -> Callable[[dict[str, object]], object]:

@@ -126,6 +126,6 @@ _BUILDERS: dict[str, Callable[..., object]] = {
     "multi_index": lambda *levels: pd.MultiIndex.from_arrays(levels),
     "index": lambda values, name: pd.Index(values, values.dtype, name=name, tupleize_cols=False),
     "series": lambda values, index, name: pd.Series(values, index, values.dtype, name),
-    "frame": lambda values, index, labels: pd.DataFrame(values, index, labels, values.dtype),
+    "frame": lambda values, *axes: pd.DataFrame(values, *axes, values.dtype, copy=False),
     "mixed_frame": _mixed_frame,
 }

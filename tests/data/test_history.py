@@ -106,7 +106,7 @@ def test_other_spacings_are_measured_and_a_missing_stretch_does_not_count():
 @pytest.mark.parametrize("factors", [(0.01, 0.1), (0.01, 100), (10, 100, 10), (0.1, 1, 100)])
 def test_bad_ticks_side_by_side_do_not_pass_for_turmoil(factors):
     prices = STOCKS.copy()
-    prices.iloc[400 : 400 + len(factors), 1] *= factors
+    prices.iloc[400 : 400 + len(factors), 1] *= np.array(factors)
     with pytest.raises(ValueError, match=f"JPM on {DAYS[400]:%F}"):
         as_history(prices)
 
