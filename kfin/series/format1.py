@@ -1,5 +1,6 @@
 """Models saved in format 1."""
 
+from kfin.series.maps.arma import Arma
 from kfin.series.paths import PathModel
 from kfin.storage import restore
 
@@ -12,4 +13,9 @@ def _path_model(old: dict) -> PathModel:
     return restore(PathModel, **old, kinds=None, limit=None)
 
 
-UPGRADES = {"PathModel": _path_model}
+def _arma(old: dict) -> Arma:
+    """Its series started from their mean."""
+    return restore(Arma, **old, **({"backcast_": 0 * old["mean_"]} if "mean_" in old else {}))
+
+
+UPGRADES = {"PathModel": _path_model, "Arma": _arma}

@@ -7,7 +7,9 @@ import numpy as np
 import pandas as pd
 from scipy.stats import iqr
 
+from kfin.checks import Array
 from kfin.data.history import Trust, as_history, rows_per_year
+from kfin.rkhs.scaling import standardised
 from kfin.series.inputs import trusted_names
 from kfin.series.maps.arma import Arma
 from kfin.series.maps.base import Map
@@ -22,10 +24,12 @@ Chains: TypeAlias = list[Map] | dict[Hashable, list[Map]] | None
 # "Wander" is the levels' variance over one move's, in rows: T / 6 for a random walk of T rows.
 # Over four years the VIX wanders 8 to 100 rows and moves by 67% to 106% a year; a typical stock
 # wanders 270 rows and moves by 21%.
-_EVIDENCE_YEARS = 1.9
 _RESTLESS = 0.55  # an annual volatility that few prices keep up
 _TETHERED = 1 / 20  # a wander under this share of the rows
-_ADRIFT_YEARS = 3.0  # a wander that no volatility reaches
+_ADRIFT_YEARS = 3.0  # a wander that few volatilities reach
+_LEAPS, _SIGNS = 1.0, 5.5  # standard errors: of skew, and of skew and reversal together
+_LONGEST_STORM = 0.5  # years for a volatility to come halfway back: twice what the VIX takes
+_WILD = 3  # usual moves, past which one counts no more: no bad tick decides
 
 
 def read_kinds(
@@ -35,14 +39,8 @@ def read_kinds(
 
     A column with maps of the user's own and no stated kind is whatever its history shows.
     """
-    signed, years = (history <= 0).any().to_numpy(), len(history) / rows_per_year(history)
-    logs = np.log(np.where(signed, 1.0, history))
-    moves = np.diff(logs, axis=0)
-    spread, usual = (iqr(x, axis=0, scale="normal") for x in (logs, moves))  # no bad tick decides
-    wander = (spread / np.where(usual > 0, usual, np.inf)) ** 2
-    restless = usual * np.sqrt(len(logs) / years) > _RESTLESS
-    reverts = restless & (wander < _TETHERED * len(logs)) & (years > _EVIDENCE_YEARS)
-    reverts &= (moves**3).sum(axis=0) > 0  # a volatility leaps up and slides down
+    signed = (history <= 0).any().to_numpy()
+    reverts, drifts = _behaviour(np.log(np.where(signed, 1.0, history)), rows_per_year(history))
     shown = np.select([signed, reverts], ["rate", "volatility"], "price").tolist()
     chains = _own_chains(history, maps)
     own = {name: kind for name, kind in zip(history, shown, strict=True) if name in chains}
@@ -54,7 +52,7 @@ def read_kinds(
             continue
         if kinds[name] == "price" and reverts[d]:
             fault, other = "leaps and returns to its mean", "volatility"
-        elif kinds[name] == "volatility" and wander[d] * years > _ADRIFT_YEARS * len(logs):
+        elif kinds[name] == "volatility" and drifts[d]:
             fault, other = "drifts and does not return to a mean", "price"
         else:
             continue
@@ -65,12 +63,32 @@ def read_kinds(
     return list(kinds.values())
 
 
+def _behaviour(logs: Array, year: float) -> tuple[Array, Array]:
+    """By column: whether it surely behaves as a volatility, and whether surely not.
+
+    A volatility leaps up and slides down, and a month's move is less than its rows' would add up
+    to. About one random walk in 20,000 shows both, however volatile it is.
+    """
+    moves, month = np.diff(logs, axis=0), int(np.clip(year / 12, 2, len(logs) // 4))
+    spread, usual = (iqr(x, axis=0, scale="normal") for x in (logs, moves))
+    wander = (spread / np.where(usual > 0, usual, np.inf)) ** 2
+    tame = standardised(np.clip(moves - np.median(moves, axis=0), -_WILD * usual, _WILD * usual))
+    levels, error = tame.cumsum(axis=0), len(moves) ** -0.5
+    kept = np.maximum((levels[month:] - levels[:-month]).var(axis=0) / month, 1e-9)
+    reversal = -np.log(kept) / (error * np.sqrt(4 * month / 3))
+    skew = (tame * tame * tame).mean(axis=0) / (error * np.sqrt(6))
+    is_lively = (usual * np.sqrt(year) > _RESTLESS) & (wander < _TETHERED * len(logs))
+    reverts = is_lively & (skew > _LEAPS) & (skew + reversal > _SIGNS)
+    return reverts, (wander > _ADRIFT_YEARS * year) & (skew < 2 * _LEAPS)
+
+
 def chain_for(history: pd.DataFrame, kinds: list[str], maps: Chains) -> list[Map]:
     """The user's maps where there are some, and our best for the other columns."""
     is_long = len(history) > SharedGarch.min_rows  # else variances cannot be estimated
+    reversion = Arma(2, 1, half_life=max(_LONGEST_STORM * rows_per_year(history), 1))
     defaults: dict[str, list[Map]] = {
         "price": [LogReturns(), SharedGarch()] if is_long else [LogReturns()],
-        "volatility": [Logs(), Arma(2, 1), SharedGarch()] if is_long else [LogReturns()],
+        "volatility": [Logs(), reversion, SharedGarch()] if is_long else [LogReturns()],
         "rate": [CurveChanges(), SharedGarch()] if is_long else [Differences()],
     }
     own = _own_chains(history, maps)

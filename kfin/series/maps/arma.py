@@ -1,13 +1,13 @@
 """The ARMA map: a series less what its own past predicts."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from typing import Annotated
 
 import numpy as np
 import pandas as pd
 from scipy.optimize import least_squares
 
-from kfin.checks import Array, ConvergenceError, check_count
+from kfin.checks import Array, ConvergenceError, check_count, check_number
 from kfin.rkhs.scaling import Scaling
 from kfin.series.maps.base import CheckedMap
 from kfin.storage import storable
@@ -24,14 +24,18 @@ class Arma(CheckedMap):
         X^k - \mu = \sum_{i=1}^p \phi_i (X^{k-i} - \mu) + \varepsilon^k
         + \sum_{i=1}^q \theta_i \varepsilon^{k-i}
 
-    :math:`\mu` is the sample mean, where the series is taken to be before the first date. The
-    coefficients are the stationary and invertible ones that leave the least squared innovations.
+    :math:`\mu` is the sample mean. Before the first date the series rests at its backcast, so
+    that a history which opens far from its mean leaves no giant first shock. The coefficients are
+    the stationary and invertible ones that leave the least squared innovations.
     ``[Differences(), Arma(p, q)]`` is ARIMA(p, 1, q).
 
     Parameters
     ----------
     p, q : int
         Autoregressive and moving-average lags.
+    half_life : float, optional
+        The most rows that a distance from the mean may take to halve, in the long run. A history
+        that ends in a storm cannot show that it will pass.
 
     Examples
     --------
@@ -44,13 +48,16 @@ class Arma(CheckedMap):
 
     p: int
     q: int
+    half_life: float | None = None
     mean_: Annotated[Array, "D"]
+    backcast_: Annotated[Array, "D"]  # above the mean
     ar_: Annotated[Array, "D P"]
     ma_: Annotated[Array, "D Q"]
 
-    def __init__(self, p: int = 1, q: int = 0) -> None:
+    def __init__(self, p: int = 1, q: int = 0, *, half_life: float | None = None) -> None:
         self.p, self.q = check_count(p, "p", minimum=0), check_count(q, "q", minimum=0)
         check_count(self.p + self.q, "p + q")
+        self.half_life = None if half_life is None else check_number(half_life, "half_life", 1)
 
     def _parameters(self) -> dict[str, Array | float]:
         phi = {f"phi[{i}]": -self.ar_[:, i] for i in range(1, self.p + 1)}
@@ -60,19 +67,22 @@ class Arma(CheckedMap):
     def _fit(self, series: pd.DataFrame) -> None:
         scaling = Scaling.of(series.to_numpy())
         fits = map(self._estimate, scaling.standardise(series.to_numpy()).T, series.columns)
-        self.mean_, (self.ar_, self.ma_) = scaling.mean, map(np.array, zip(*fits, strict=True))
+        self.ar_, self.ma_, backcast = map(np.array, zip(*fits, strict=True))
+        self.mean_, self.backcast_ = scaling.mean, scaling.scale * backcast
 
-    def _estimate(self, series: Array, asset: Hashable) -> tuple[Array, Array]:
-        """The two lag polynomials of a standardised series."""
-        from scipy.signal import lfilter
+    def _estimate(self, series: Array, asset: Hashable) -> tuple[Array, Array, float]:
+        """The two lag polynomials of a standardised series, and its backcast."""
+        memory = _MOST_PARTIAL * max(1 - np.mean(np.diff(series) ** 2) / 2, -1)
+        decay = 0.5 ** (np.arange(self.p + 1) / (self.half_life or np.inf))  # shrinks every root
 
-        def polynomials(partials: Array) -> tuple[Array, Array]:
-            return _polynomial(partials[: self.p]), _polynomial(partials[self.p :])
+        def model(partials: Array) -> tuple[Array, Array, float]:
+            ar, ma = map(_polynomial, np.split(partials, [self.p]))
+            return ar * decay, ma, memory * series[0]
 
         start = np.zeros(self.p + self.q)
-        start[: min(self.p, 1)] = _MOST_PARTIAL * series[1:] @ series[:-1] / len(series)
+        start[: min(self.p, 1)] = memory
         fit = least_squares(
-            lambda partials: lfilter(*polynomials(partials), series),
+            lambda partials: _innovations(*model(partials), series)[0],
             start,
             bounds=(-_MOST_PARTIAL, _MOST_PARTIAL),
             max_nfev=2000,
@@ -80,24 +90,31 @@ class Arma(CheckedMap):
         if not fit.success:
             remedy = "Difference it or use lower orders."
             raise ConvergenceError(f"The ARMA fit of asset {asset!r}", fit.optimality, remedy)
-        return polynomials(fit.x)
+        return model(fit.x)
+
+    def _filtered(self, series: Array) -> Iterator[tuple[Array, Array]]:
+        return map(_innovations, self.ar_, self.ma_, self.backcast_, (series - self.mean_).T)
 
     def _forward(self, series: Array) -> Array:
-        from scipy.signal import lfilter
-
-        columns = zip(self.ar_, self.ma_, (series - self.mean_).T, strict=True)
-        return np.column_stack([lfilter(*column) for column in columns]) if len(series) else series
+        return np.column_stack([innovations for innovations, _ in self._filtered(series)])
 
     def _inverse(self, noise: Array, past: Array) -> Array:
         from scipy.signal import lfilter
 
-        paths, innovations = np.empty_like(noise), self._forward(past)
-        for d, (ar, ma) in enumerate(zip(self.ar_, self.ma_, strict=True)):
-            state = np.zeros(max(self.p, self.q))
-            if len(past):
-                state = lfilter(ma, ar, innovations[:, d], zi=state)[1]
-            paths[..., d] = lfilter(ma, ar, noise[..., d], zi=np.tile(state, (len(noise), 1)))[0]
+        paths = np.empty_like(noise)
+        for d, (_, state) in enumerate(self._filtered(past)):
+            start = np.tile(-state, (len(noise), 1))  # that of the inverse filter
+            paths[..., d] = lfilter(self.ma_[d], self.ar_[d], noise[..., d], zi=start)[0]
         return paths + self.mean_
+
+
+def _innovations(ar: Array, ma: Array, before: float, series: Array) -> tuple[Array, Array]:
+    """Those of a centred series that had rested at `before`, and the filter's last state."""
+    from scipy.signal import lfilter
+
+    state = np.zeros(max(len(ar), len(ma)) - 1)
+    state[: len(ar) - 1] = before * np.cumsum(ar[:0:-1])[::-1]
+    return lfilter(ar, ma, series, zi=state) if len(series) else (series, state)
 
 
 def _polynomial(partials: Array) -> Array:
