@@ -20,6 +20,7 @@ from kfin.parallel import progress
 MEANS = ("euclidean", "riemannian", "normalized", "frechet", "projected")
 TOLERANCE = 1e-8  # on the norm of the Riemannian gradient
 _MAX_STEPS = 3_000  # real matrices take about five, and nearly singular ones hundreds
+_FORCING = 1e-6  # the problem is so nearly quadratic that an exact step saves a whole further one
 
 
 def correlation_mean(matrices: Matrices, method: str = "frechet") -> Array | pd.DataFrame:
@@ -51,7 +52,7 @@ def correlation_mean(matrices: Matrices, method: str = "frechet") -> Array | pd.
     mean = stack.mean(axis=0)
     if method != "euclidean":
         factors = cholesky(stack, "matrices")
-        mean = _minimise(mean, factors, unit_diagonal=False)
+        mean = _minimise(_first_guess(mean, factors), factors, unit_diagonal=False)
         if method == "normalized":
             mean = to_correlation(mean)
         elif method != "riemannian":
@@ -112,7 +113,7 @@ class _View:
         stiffness, vectors = gaps / np.tanh(gaps), self.vectors
         step, left, direction = np.zeros_like(self.descent), self.descent, self.descent
         size = float(np.vdot(left, left))
-        enough = max(size * min(1e-4, size), TOLERANCE**2 / 10)
+        enough = max(_FORCING * size * min(1, size), TOLERANCE**2 / 10)
         for _ in range(100):
             bent = vectors @ (stiffness * (vectors.mT @ direction @ vectors)) @ vectors.mT
             bent = self.tangent(bent.mean(axis=0) + self.pressure @ direction)
@@ -125,6 +126,15 @@ class _View:
                 break
             direction = left + size / previous * direction
         return step
+
+
+def _first_guess(average: Array, factors: Array) -> Array:
+    """Halfway along the geodesic from the arithmetic mean to the harmonic one: M2 of a pair."""
+    root = cholesky(average, "matrices")
+    halves = (inverse_factor(factors) @ root).reshape(-1, len(root))
+    values, vectors = np.linalg.eigh(halves.T @ halves / len(factors))
+    half = root @ vectors * np.maximum(values, 1) ** -0.25
+    return half @ half.T
 
 
 def _nudged(start: Array) -> Array:
