@@ -16,10 +16,10 @@ import kfin
 from benchmarks.harness import Target
 from kfin import correlation as corr
 from kfin.checks import Array
-from kfin.correlation.elliptope.matrices import to_correlation, upper_entries
 from kfin.correlation.regimes import as_regimes, regime_of
 from kfin.correlation.scenarios.constants import FITTED, Constants
 from kfin.correlation.scenarios.sampling import forecast
+from kfin.finance.matrices import to_correlation, upper_entries
 from scripts.fit_scenarios import YEAR, fit, split_stocks
 
 EARLY_END = "2011-12-31"

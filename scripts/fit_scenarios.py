@@ -14,11 +14,11 @@ from scipy.optimize import least_squares
 import kfin
 from kfin.checks import Array
 from kfin.correlation.elliptope.level import mean_correlations
-from kfin.correlation.elliptope.matrices import upper_entries
 from kfin.correlation.scenarios.constants import Blend, Constants, LevelLaw, Scatter
 from kfin.correlation.scenarios.outlook import Outlook, level_of, log_odds, sharpe_surprise
 from kfin.correlation.scenarios.sampling import simulate
 from kfin.correlation.scenarios.structure import Structure, steadied
+from kfin.finance.matrices import upper_entries
 
 YEAR = 252
 HISTORIES = (YEAR, 3 * YEAR, 12 * YEAR, 12 * YEAR)  # the most that a case may look back

@@ -16,13 +16,14 @@ from kfin.checks import (
     check_count,
     check_number,
     check_result_size,
+    check_seed,
 )
 from kfin.compiled import compiled
 from kfin.correlation.elliptope.level import mean_correlations
-from kfin.correlation.elliptope.matrices import to_correlation
 from kfin.correlation.elliptope.ordering import leaf_order
 from kfin.correlation.regimes import REGIMES, Names, regime_of
 from kfin.data import Trust, as_history, rows_per_year
+from kfin.finance.matrices import to_correlation
 from kfin.parallel import progress
 from kfin.results import ShownAsTable, draw
 
@@ -133,7 +134,7 @@ def build_corpus(
     per_regime, size = check_count(per_regime, "per_regime"), check_count(size, "size", 2)
     window = check_count(window, "window", size + 1)
     check_result_size(len(REGIMES) * per_regime, size, size)
-    rng = np.random.default_rng(rng)
+    rng = np.random.default_rng(check_seed(rng))
     windows = _Windows(as_history(prices, gaps=True, trust=trust), size, window)
     survey = windows.draw(_SURVEY_DRAWS, rng)
     shares = {regime: float(np.mean(survey[2] == regime)) for regime in REGIMES}

@@ -1,19 +1,18 @@
 """Give noise a correlation that the user chooses, and leave each asset's own law as it is."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 import pandas as pd
 
-from kfin.checks import Array, Table, as_finite, match_columns
+from kfin.checks import Array
+from kfin.finance.matrices import TOLERANCE, Matrices, as_correlations, asset_labels, cholesky
 
 MIN_DRAWS = 1024  # of each asset, for their ranks to carry a correlation
 
 _MIN_PATHS = 200  # below which the ranks of their ends are too coarse to carry it
 _FREEDOM = 7  # of the Student copula: near that of stocks' noise, so that ranks keep correlations
-_ROUNDING = 1e-5  # what single precision leaves in a matrix
 
 
 @dataclass(frozen=True)
@@ -24,34 +23,25 @@ class Dependence:
     roots: Array
 
     @classmethod
-    def of(cls, correlation: Table | Sequence[pd.DataFrame], kinds: pd.Series) -> Self:
+    def of(cls, correlation: Matrices, kinds: pd.Series) -> Self:
         """From one matrix or a stack, for named columns, all columns, or all those of prices."""
-        if isinstance(correlation, pd.DataFrame):
-            correlation = [correlation]
-            if correlation[0].index.nlevels > correlation[0].columns.nlevels:
-                stack = correlation[0].groupby(level=0, sort=False)
-                correlation = [matrix.droplevel(0) for _, matrix in stack]
-        names = None
-        if isinstance(correlation, Sequence) and correlation and hasattr(correlation[0], "columns"):
-            names = list(correlation[0].columns)
-            if unknown := [name for name in names if name not in kinds.index]:
-                raise ValueError(
-                    f"correlation names {unknown[:10]}, which the model does not have."
-                )
-            matched = (match_columns(pd.DataFrame(m), names, "correlation") for m in correlation)
-            correlation = [
-                match_columns(np.transpose(matrix), names, "correlation") for matrix in matched
-            ]
-        matrices = as_finite(correlation, "correlation")
+        depth = kinds.index.nlevels
+        if isinstance(correlation, pd.DataFrame) and correlation.index.nlevels > depth:
+            stack = correlation.groupby(level=0, sort=False)
+            correlation = [matrix.droplevel(0) for _, matrix in stack]
+        matrices = as_correlations(correlation, "correlation", 1, indefinite=True)
+        names, size = asset_labels(correlation), matrices.shape[-1]
         if names is None:
-            of_all = matrices.shape[-1:] == (len(kinds),)
-            names = list(kinds.index if of_all else kinds.index[kinds == "price"])
-        if matrices.ndim > 3 or matrices.shape[-2:] != (len(names),) * 2 or not matrices.size:
+            names = list(kinds.index if size == len(kinds) else kinds.index[kinds == "price"])
+        if unknown := [name for name in names if name not in kinds.index]:
+            raise ValueError(f"correlation names {unknown[:10]}, which the model does not have.")
+        if size != len(names):
             raise ValueError(
-                f"correlation has shape {matrices.shape}; pass ({len(kinds)}, {len(kinds)}), a "
-                "stack of such matrices, or a DataFrame that names its assets."
+                f"correlation has shape {np.shape(correlation)}; pass ({len(kinds)}, {len(kinds)})"
+                ", a stack of such matrices, or a DataFrame that names its assets."
             )
-        return cls(kinds.index.get_indexer(names).tolist(), _roots(matrices))
+        roots = cholesky(matrices, "correlation", slack=TOLERANCE * size)
+        return cls(kinds.index.get_indexer(names).tolist(), roots)
 
     def impose(self, noise: Array, first_path: int, rng: np.random.Generator) -> Array:
         """(n, steps, D) noise, each column reordered so that path i has matrix i, in rotation."""
@@ -82,25 +72,6 @@ def restore_laws(paths: Array, ends: Array) -> None:
     ratios = np.divide(wanted, last, out=np.ones_like(last), where=positive)
     for step, share in enumerate(np.linspace(0, 1, paths.shape[1] + 1)[1:]):
         paths[:, step] = paths[:, step] * ratios**share + share * (wanted - last) * ~positive
-
-
-def _roots(matrices: Array) -> Array:
-    stack, identity = matrices.reshape(-1, *matrices.shape[-2:]), np.eye(matrices.shape[-1])
-    roots = np.empty_like(stack)
-    for i, matrix in enumerate(stack):
-        where = f"correlation[{i}]" if len(stack) > 1 else "correlation"
-        if np.abs(matrix - matrix.T + identity * (matrix - 1)).max() > _ROUNDING:
-            raise ValueError(
-                f"{where} is not symmetric with a diagonal of 1; pass correlations, not "
-                "covariances or percentages."
-            )
-        try:
-            roots[i] = np.linalg.cholesky(matrix + _ROUNDING * identity)
-        except np.linalg.LinAlgError:
-            raise ValueError(
-                f"{where} has a negative eigenvalue; repair it with kfin.nearest_correlation."
-            ) from None
-    return roots
 
 
 def _reordered(values: Array, latent: Array) -> Array:

@@ -36,7 +36,7 @@ def timed(paths: Array, steps_per_year: float) -> Array:
     """The paths as an array that knows its steps in a year, unless they are trading days."""
     if steps_per_year != TRADING_DAYS:
         paths = paths.view(_TimedPaths)
-        paths.steps_per_year = steps_per_year  # type: ignore[attr-defined]
+        paths.steps_per_year = steps_per_year
     return paths
 
 

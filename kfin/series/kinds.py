@@ -5,6 +5,7 @@ from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 from scipy.stats import iqr
 
 from kfin.checks import Array
@@ -41,8 +42,16 @@ def read_kinds(
     """
     signed = (history <= 0).any().to_numpy()
     reverts, drifts = _behaviour(np.log(np.where(signed, 1.0, history)), rows_per_year(history))
-    shown = np.select([signed, reverts], ["rate", "volatility"], "price").tolist()
+    shown = np.where(signed, "rate", np.where(reverts, "volatility", "price")).tolist()
     chains = _own_chains(history, maps)
+    for name in history.columns[signed]:
+        if any(getattr(step, "on_prices", False) for step in chains.get(name, [])[:1]):
+            day = (history[name] <= 0).idxmax()
+            raise ValueError(
+                f"prices holds {history[name][day]:g} for {name} on {day}, "
+                "but its first map takes positive values. Correct it, or if it is a rate, pass "
+                f"kinds={{{name!r}: 'rate'}} and a dict of maps by column that leaves it out."
+            )
     own = {name: kind for name, kind in zip(history, shown, strict=True) if name in chains}
     kinds = dict.fromkeys(history, "price") | own | dict(stated or {})
     as_history(history, "prices", kinds=kinds, trust=trust)
@@ -63,7 +72,7 @@ def read_kinds(
     return list(kinds.values())
 
 
-def _behaviour(logs: Array, year: float) -> tuple[Array, Array]:
+def _behaviour(logs: Array, year: float) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
     """By column: whether it surely behaves as a volatility, and whether surely not.
 
     A volatility leaps up and slides down, and a month's move is less than its rows' would add up

@@ -1,11 +1,13 @@
 """The classical noise sources that stand beside the kernel generator."""
 
+import copy
 from typing import Annotated, Protocol, Self
 
 import numpy as np
 from scipy.optimize import minimize_scalar
 
 from kfin.checks import Array, Seed, Table
+from kfin.rkhs.generation.generator import KernelGenerator
 from kfin.rkhs.scaling import standardised
 from kfin.series.maps.likelihood import student_misfit
 from kfin.storage import storable
@@ -86,10 +88,13 @@ _CLASSICAL: dict[str, type[NoiseSource]] = {
 NOISE_SOURCES = ("kernel", *_CLASSICAL)
 
 
-def noise_source(name: str, rng: np.random.Generator) -> NoiseSource:
-    """An unfitted source, by name."""
-    if name == "kernel":
-        from kfin.rkhs.generation.generator import KernelGenerator
-
-        return KernelGenerator(rng=rng)
-    return _CLASSICAL[name]()
+def fitted_source(
+    source: str | NoiseSource, noise: Table, stream: np.random.Generator
+) -> NoiseSource:
+    """The source of that name, or a copy of the user's own, fitted to (T, D) noise."""
+    if source == "kernel":
+        fresh: NoiseSource = KernelGenerator(rng=stream)
+    else:
+        fresh = _CLASSICAL[source]() if isinstance(source, str) else copy.deepcopy(source)
+    fresh.fit(np.array(noise, order="C"))
+    return fresh

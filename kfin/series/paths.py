@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Hashable, Mapping, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Self, TypeAlias
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 import pandas as pd
@@ -22,23 +22,22 @@ from kfin.checks import (
 )
 from kfin.compiled import over_row_blocks
 from kfin.data.history import Trust, rows_per_year
+from kfin.finance.matrices import Matrices
 from kfin.parallel import progress
 from kfin.results import Model, draw
 from kfin.series.dependence import MIN_DRAWS, Dependence, restore_laws
 from kfin.series.inputs import as_series, check_varies, timed
 from kfin.series.kinds import chain_for, read_kinds
 from kfin.series.limits import Limits
-from kfin.series.maps.base import Map
+from kfin.series.maps.base import Map, labelled_like
 from kfin.series.maps.chain import chain_of, fit_chain, invert, stages
 from kfin.series.maps.returns import Differences
-from kfin.series.noise import NOISE_SOURCES, NoiseSource, noise_source
+from kfin.series.noise import NOISE_SOURCES, NoiseSource, fitted_source
 from kfin.series.updates import extended
 from kfin.storage import forget, storable
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-
-Correlations: TypeAlias = Table | Sequence[pd.DataFrame] | None
 
 MIN_PRICES = 20
 _BLOCK_VALUES = 2**19  # paths are made in blocks, so that memory stays near the result's size
@@ -128,13 +127,11 @@ class PathModel(Model):
         """Fit the maps, then the noise, to a (T, D) history, screened but for `trust`ed assets."""
         history = as_series(prices, "prices", MIN_PRICES)
         check_varies(history, "prices")
-        kinds, stream = (
-            read_kinds(history, self.kinds, self.maps, trust),
-            np.random.default_rng(self.rng),
-        )
+        kinds = read_kinds(history, self.kinds, self.maps, trust)
         maps, noise = fit_chain(chain_for(history, kinds, self.maps), history)
         check_varies(noise, "The noise left by the maps")
-        self.generator_ = self._fitted_source(noise, stream)
+        stream = np.random.default_rng(self.rng)
+        self.generator_ = fitted_source(self.noise, noise, stream)
         self.prices_, self.kinds_, self.maps_, self.stream_ = history, kinds, maps, stream
         forget(self)
         return self
@@ -154,11 +151,11 @@ class PathModel(Model):
         check_fitted(self, "prices_")
         other = copy.copy(self)
         other.noise, other.stream_ = _checked_source(noise), copy.deepcopy(self.stream_)
-        other.generator_ = other._fitted_source(self.noise_, other.stream_)
+        other.generator_ = fitted_source(other.noise, self.noise_, other.stream_)
         return other
 
     def sample(
-        self, n_paths: int, horizon: int, *, correlation: Correlations = None, rng: Seed = None
+        self, n_paths: int, horizon: int, *, correlation: Matrices | None = None, rng: Seed = None
     ) -> Array:
         """(n_paths, horizon + 1, D) paths. Step 0 is the last close, whose state they start from.
 
@@ -171,21 +168,19 @@ class PathModel(Model):
         return timed(ahead, self._year)
 
     def scenarios(
-        self, n: int, horizon: int, *, correlation: Correlations = None, rng: Seed = None
+        self, n: int, horizon: int, *, correlation: Matrices | None = None, rng: Seed = None
     ) -> pd.DataFrame:
         """The (n, D) values at the horizon, by name: the last step of `sample`'s paths."""
-        ends = self._simulate(
-            check_count(n, "n"), check_count(horizon, "horizon"), 1, correlation, rng
-        )
+        n, steps = check_count(n, "n"), check_count(horizon, "horizon")
+        ends = self._simulate(n, steps, 1, correlation, rng)
         return pd.DataFrame(ends[:, 0], columns=self.prices_.columns, copy=False)
 
     def resample(self, n_paths: int, *, rng: Seed = None) -> Array:
         """Other histories on the same dates, from the same first prices: (n_paths, T, D)."""
         check_fitted(self, "prices_")
         n_paths, steps = check_count(n_paths, "n_paths"), len(self.noise_)
-        return timed(
-            self._simulate(n_paths, steps, len(self.prices_), None, rng, steps), self._year
-        )
+        histories = self._simulate(n_paths, steps, len(self.prices_), None, rng, rewind=steps)
+        return timed(histories, self._year)
 
     def replay(self, noise: Table) -> pd.DataFrame:
         """The history that noise shaped like `noise_` would have given: :math:`F^{-1}`."""
@@ -216,10 +211,7 @@ class PathModel(Model):
 
     @cached_property
     def noise_(self) -> pd.DataFrame:
-        noise = self._stages[-1]
-        return pd.DataFrame(
-            noise, self.prices_.index[-len(noise) :], self.prices_.columns, copy=True
-        )
+        return pd.DataFrame(labelled_like(self.prices_, self._stages[-1]))
 
     @cached_property
     def _stages(self) -> list[Array]:
@@ -230,7 +222,13 @@ class PathModel(Model):
         return rows_per_year(self.prices_)
 
     def _simulate(
-        self, n: int, steps: int, kept: int, correlation: Correlations, rng: Seed, rewind: int = 0
+        self,
+        n: int,
+        steps: int,
+        kept: int,
+        correlation: Matrices | None,
+        seed: Seed,
+        rewind: int = 0,
     ) -> Array:
         """The last `kept` rows of paths that leave the history `rewind` dates before its end."""
         check_fitted(self, "prices_")
@@ -240,12 +238,10 @@ class PathModel(Model):
         dependence = None
         if correlation is not None:
             dependence = Dependence.of(correlation, pd.Series(self.kinds_, self.prices_.columns))
-        rng = self.stream_ if rng is None else np.random.default_rng(check_seed(rng))
+        rng = self.stream_ if seed is None else np.random.default_rng(check_seed(seed))
         pasts = [stage[: len(stage) - rewind] for stage in self._stages]
-        limits, known = (
-            self._limits(history[max(len(history) - rewind - 1, 0)], steps),
-            max(kept - steps, 0),
-        )
+        limits = self._limits(history[max(len(history) - rewind - 1, 0)], steps)
+        known = max(kept - steps, 0)  # rows that are the history's
         paths, free_ends = np.empty((n, kept, n_assets)), np.empty((n, 1, n_assets))
         paths[:, :known] = pasts[0][len(pasts[0]) - known :]
         block = max(1, max(_BLOCK_VALUES, 2 * history.size) // (steps * n_assets))
@@ -283,12 +279,6 @@ class PathModel(Model):
         additive = [any(isinstance(step, Differences) for step in first) for first in firsts]
         in_logs = (np.array(self.kinds_) != "rate") & ~np.array(additive)
         return Limits.of(history, self.kinds_, in_logs, start, steps, self._year, self.limit)
-
-    def _fitted_source(self, noise: pd.DataFrame, rng: np.random.Generator) -> NoiseSource:
-        given = self.noise
-        source = noise_source(given, rng) if isinstance(given, str) else copy.deepcopy(given)
-        source.fit(np.array(noise, order="C"))
-        return source
 
 
 def _has(candidate: object, *methods: str) -> bool:

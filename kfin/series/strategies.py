@@ -8,7 +8,15 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from kfin.checks import Array, Seed, check_count, check_fitted, check_number, check_result_size
+from kfin.checks import (
+    Array,
+    Seed,
+    check_count,
+    check_fitted,
+    check_number,
+    check_result_size,
+    check_seed,
+)
 from kfin.data.history import as_history, rows_per_year
 from kfin.finance.ledger import follow, max_drawdown, sharpe_ratio
 from kfin.finance.strategy import Past, PerAsset, Strategy, as_costs, as_positions, walk
@@ -26,7 +34,13 @@ _CAUSALITY_CUTS = 8  # dates at which later prices are withheld
 
 @dataclass(frozen=True, repr=False, eq=False)
 class StrategyBenchmark(ShownAsTable):
-    """The Sharpe ratio and maximum drawdown on the `real` history, and on each `simulated` one."""
+    """The Sharpe ratio and maximum drawdown on the `real` history, and on each `simulated` one.
+
+    >>> simulated = pd.DataFrame({"Sharpe ratio": [0.0, 0.5, 2.0, 3.0]})
+    >>> result = StrategyBenchmark(pd.Series({"Sharpe ratio": 1.0}), simulated)
+    >>> result.summary()["share below"].item()
+    0.5
+    """
 
     real: pd.Series
     simulated: pd.DataFrame
@@ -95,7 +109,7 @@ def benchmark_strategy(
         trade = partial(_trade_daily, strategy, fees, window)
     per_job = int(np.clip(_VALUES_PER_JOB // history.size, 1, 50))
     sizes = np.diff([*range(0, n_paths, per_job), n_paths])
-    seeds = np.random.default_rng(rng).integers(2**63, size=len(sizes))
+    seeds = np.random.default_rng(check_seed(rng)).integers(2**63, size=len(sizes))
     real, jobs = _score(trade(history), year), list(zip(sizes, seeds, strict=True))
     scores = map_jobs(partial(_score_resampled, model, trade, year), jobs, n_jobs, "histories")
     simulated = pd.DataFrame(np.concatenate(scores), columns=_MEASURES)

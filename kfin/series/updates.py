@@ -17,6 +17,7 @@ def extended(
     history: pd.DataFrame, new_rows: Table, kinds: Mapping[Hashable, str], trust: Trust
 ) -> pd.DataFrame:
     """The history and then the new rows, which are screened beside the last old ones."""
+    new_rows = pd.Series(new_rows) if isinstance(new_rows, Mapping) else new_rows
     if isinstance(new_rows, pd.Series):  # one row, or the closes of the only asset
         is_row = history.shape[1] > 1 or new_rows.index.equals(history.columns)
         new_rows = new_rows.to_frame().T if is_row else new_rows.to_frame(history.columns[0])

@@ -16,9 +16,9 @@ from kfin.correlation import (
     sample_onion,
 )
 from kfin.correlation.elliptope.level import FLOOR
-from kfin.correlation.elliptope.matrices import upper_entries
 from kfin.correlation.generation.generator import PRETRAINED
 from kfin.correlation.generation.market_summaries import summarise
+from kfin.finance.matrices import upper_entries
 from scripts import pretrain
 
 LEVELS = {"stressed": 0.55, "rally": 0.2}

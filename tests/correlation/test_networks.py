@@ -4,9 +4,9 @@ import torch
 
 import kfin
 from kfin.correlation import REGIMES, CorrGAN, SPDNet, sample_onion
-from kfin.correlation.elliptope.matrices import upper_entries
 from kfin.correlation.gan import training as gan_training
 from kfin.correlation.gan.networks import Generator
+from kfin.finance.matrices import upper_entries
 
 LEVELS = dict(zip(REGIMES, [0.6, 0.35, 0.1], strict=True))
 LABELS = np.tile(REGIMES, 60)

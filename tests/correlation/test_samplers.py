@@ -3,7 +3,7 @@ import pytest
 from scipy import stats
 
 from kfin.correlation import sample_onion, sample_vine, sample_with_spectrum
-from kfin.correlation.elliptope.matrices import upper_entries
+from kfin.finance.matrices import upper_entries
 
 
 @pytest.mark.parametrize("eta", [0.5, 1, 4])

@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.signal import lfilter
 
 from benchmarks.known_paths import planted_garch
 from kfin.checks import ConvergenceError
@@ -90,6 +91,13 @@ def test_garch_maximises_the_student_likelihood_by_default():
 def test_stale_prices_do_not_collapse_the_variance():
     stale = RETURNS.mul(np.arange(len(RETURNS)) % 50 < 20, axis=0)
     np.testing.assert_allclose(Garch().fit(stale).forward(stale).std(), 1, atol=0.2)
+
+
+def test_arma_leaves_no_giant_shock_where_a_history_opens_far_from_its_mean():
+    shocks = np.random.default_rng(0).standard_normal(1000)
+    series = 30 * 0.99 ** np.arange(1000) + lfilter([1], [1, -0.99], shocks)
+    innovations = Arma(2, 1).fit(series).forward(series)[:, 0]
+    assert np.abs(innovations - shocks).max() < 1
 
 
 def test_arma_finds_planted_coefficients_and_matches_statsmodels():

@@ -6,6 +6,7 @@ from scipy import stats
 
 import kfin
 from kfin.series import Arma, Differences, Garch, LogReturns, Logs, PathModel
+from kfin.series.kinds import read_kinds
 
 STOCKS = kfin.load_dataset("us20")[["AAPL", "BAC", "KO", "XOM"]]
 PRICES = STOCKS.loc["2014":"2018"]
@@ -71,6 +72,7 @@ def test_what_cannot_be_a_market_is_refused_unless_trusted(rows, factor, message
     [
         lambda rows: [rows[::-1].iloc[:, ::-1]],
         lambda rows: [row for _, row in rows.iterrows()],
+        lambda rows: rows.to_dict("records"),
         lambda rows: [rows[:2].to_numpy(), *rows[2:].to_numpy()],
         lambda rows: [rows[:0], rows.set_axis(rows.index.astype(str))],
     ],
@@ -158,6 +160,33 @@ def test_a_history_that_contradicts_its_kind_is_refused_by_name(mixed):
         PathModel(kinds={"AAPL": "volatility"}).fit(STOCKS.loc["2010":])
 
 
+def test_volatile_prices_are_not_taken_for_volatilities():
+    coins = np.exp(0.04 * np.random.default_rng(0).standard_t(6, (800, 300)).cumsum(axis=0))
+    for maps in (None, [LogReturns()]):
+        assert set(read_kinds(pd.DataFrame(coins), None, maps, trust=False)) == {"price"}
+
+
+def test_a_slow_volatility_is_not_taken_for_a_price():
+    realised = LogReturns().forward(STOCKS["2005":]).ewm(halflife=250, min_periods=250).std()
+    kinds = dict.fromkeys(realised, "volatility")
+    assert read_kinds(realised.dropna(), kinds, None, trust=False) == ["volatility"] * 4
+
+
+def test_a_volatility_that_ends_in_a_storm_comes_back():
+    history = LogReturns().forward(STOCKS["2016":"2020-03-18"]).ewm(halflife=30).std()[60:]
+    model = PathModel(noise="bootstrap", kinds=dict.fromkeys(history, "volatility"))
+    later = model.fit(history, trust=True).scenarios(500, 252, rng=0).median()
+    left = np.log(later / history.median()) / np.log(history.iloc[-1] / history.median())
+    assert left.abs().max() < 0.3
+
+
+def test_a_rate_under_maps_for_prices_is_refused_with_a_remedy_that_works(mixed):
+    chain = [LogReturns(), Garch()]
+    with pytest.raises(ValueError, match="for 2y on .* leaves it out"):
+        PathModel(chain, kinds=KINDS).fit(mixed)
+    PathModel(dict.fromkeys(["SPX", "KO"], chain), "gaussian", kinds=KINDS).fit(mixed)
+
+
 def test_ones_own_maps_take_a_volatility_for_what_it_is(mixed):
     history = mixed.loc[:"2018-02-05", "VIX"]
     ends = PathModel([LogReturns(), Garch()], "bootstrap").fit(history).scenarios(10_000, 10, rng=0)
@@ -202,8 +231,8 @@ def test_a_correlation_of_the_prices_keeps_their_link_with_volatility(mixed):
     ("matrix", "message"),
     [
         (np.eye(3), "shape \\(3, 3\\)"),
-        (100 * np.eye(4), "diagonal of 1"),
-        (np.stack([np.eye(4), 1.9 * np.eye(4) - 0.9]), "correlation\\[1\\] has a negative"),
+        (100 * np.eye(4), "not covariances or percentages"),
+        (np.stack([np.eye(4), 1.9 * np.eye(4) - 0.9]), "an eigenvalue of -1.7"),
         (pd.DataFrame(np.eye(2), ["KO", "Z"], ["KO", "Z"]), "names \\['Z'\\]"),
     ],
 )

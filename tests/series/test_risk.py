@@ -181,5 +181,5 @@ def test_the_backtest_does_not_depend_on_the_workers():
 
 
 def test_a_history_too_short_to_backtest_is_refused():
-    with pytest.raises(ValueError, match="701 rows.*at least 1002"):
+    with pytest.raises(ValueError, match="701 rows and window is 1000"):
         backtest_var(PRICES)

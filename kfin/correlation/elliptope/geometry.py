@@ -7,7 +7,7 @@ from scipy.linalg.lapack import dtrtri
 
 from kfin.checks import Array, as_finite
 from kfin.compiled import over_row_blocks
-from kfin.correlation.elliptope.matrices import (
+from kfin.finance.matrices import (
     Matrices,
     as_symmetric,
     asset_labels,

@@ -3,7 +3,7 @@
 import numpy as np
 
 from kfin.checks import Array, check_number
-from kfin.correlation.elliptope.matrices import diagonals, to_correlation
+from kfin.finance.matrices import diagonals, to_correlation
 
 FLOOR = 1e-4  # the identity's share of every sample, far above the rounding of float32
 _BISECTIONS = 12  # a blend then closes the gap that they leave

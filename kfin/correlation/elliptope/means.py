@@ -6,7 +6,7 @@ from scipy.linalg import cho_factor, cho_solve
 
 from kfin.checks import Array, ConvergenceError, check_choice
 from kfin.correlation.elliptope.geometry import inverse_factor, well_conditioned
-from kfin.correlation.elliptope.matrices import (
+from kfin.finance.matrices import (
     Matrices,
     as_correlations,
     as_symmetric,

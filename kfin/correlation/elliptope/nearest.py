@@ -6,7 +6,7 @@ from scipy.linalg.lapack import dpotrf
 from scipy.sparse.linalg import LinearOperator, cg
 
 from kfin.checks import Array, ConvergenceError, check_number
-from kfin.correlation.elliptope.matrices import (
+from kfin.finance.matrices import (
     Matrices,
     as_symmetric,
     asset_labels,

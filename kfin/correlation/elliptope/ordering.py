@@ -8,7 +8,7 @@ from scipy.spatial.distance import squareform
 
 from kfin.checks import Array
 from kfin.compiled import compiled
-from kfin.correlation.elliptope.matrices import Matrices, as_correlations, asset_labels, labelled
+from kfin.finance.matrices import Matrices, as_correlations, asset_labels, labelled
 
 
 def order_hierarchically(matrices: Matrices) -> Array | pd.DataFrame:

@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 from scipy.special import zeta
 
 from kfin.checks import Array, check_count
-from kfin.correlation.elliptope.matrices import Matrices, as_correlations, upper_entries
 from kfin.correlation.evaluation.features import (
     MIN_SIZE,
     cophenetic_correlations,
@@ -17,6 +16,7 @@ from kfin.correlation.evaluation.features import (
     spanning_trees,
     spectra,
 )
+from kfin.finance.matrices import Matrices, as_correlations, upper_entries
 
 REAL_RANGE = (0.05, 0.95)  # quantiles of a fact over real matrices
 

@@ -9,7 +9,7 @@ from scipy.cluster.hierarchy import cophenet, linkage
 from scipy.special import entr
 
 from kfin.checks import Array
-from kfin.correlation.elliptope.matrices import Matrices, as_correlations, batches, upper_entries
+from kfin.finance.matrices import Matrices, as_correlations, batches, upper_entries
 from kfin.parallel import one_blas_thread, progress
 
 MIN_SIZE = 4  # with fewer assets, there is no hierarchy or spectrum to describe

@@ -9,12 +9,12 @@ from sklearn.metrics import pairwise_distances_argmin_min, roc_auc_score
 from sklearn.model_selection import StratifiedKFold, cross_val_predict
 from threadpoolctl import threadpool_limits
 
-from kfin.checks import Array, ConvergenceError, Seed, check_limit
+from kfin.checks import Array, ConvergenceError, Seed, check_limit, check_seed
 from kfin.correlation.corpus import Corpus
-from kfin.correlation.elliptope.matrices import Matrices, as_correlations, upper_entries
 from kfin.correlation.elliptope.ordering import order_hierarchically
 from kfin.correlation.evaluation.features import MIN_SIZE, summary_features
 from kfin.correlation.regimes import REGIMES, Names, as_regimes
+from kfin.finance.matrices import Matrices, as_correlations, upper_entries
 from kfin.results import Model
 from kfin.rkhs.scaling import Scaling, principal_axes
 
@@ -68,7 +68,7 @@ class Scorer(Model):
         self._scaling = Scaling.of(self.features.to_numpy())
         self._points = self._standardised(self.features)
         self._axes = principal_axes(self._points)[1][:, :2]
-        rng = np.random.default_rng(rng)
+        rng = np.random.default_rng(check_seed(rng))
         self._seed = int(rng.integers(2**31))
         halves = np.array([self._sets(real.regimes, 2, rng) for _ in range(REPEATS)])
         self._real_sets = halves[:, 0]
@@ -206,7 +206,6 @@ class Scorer(Model):
         return odds[:, 1].reshape(2, -1)
 
     def _nearest(self, ordered: Array) -> Array:
-
         return pairwise_distances_argmin_min(upper_entries(ordered), self._training)[1]
 
 

@@ -9,10 +9,10 @@ import torch
 from numpy.typing import ArrayLike
 from torch import nn
 
-from kfin.checks import ConvergenceError, Seed, check_count, check_fitted
-from kfin.correlation.elliptope.matrices import Matrices, as_correlations
+from kfin.checks import ConvergenceError, Seed, check_count, check_fitted, check_seed
 from kfin.correlation.elliptope.ordering import order_hierarchically
 from kfin.correlation.torch_networks import export_weights, import_weights, seeded
+from kfin.finance.matrices import Matrices, as_correlations
 from kfin.parallel import progress
 from kfin.results import Model
 from kfin.storage import storable
@@ -48,7 +48,7 @@ class SPDNet(Model):
     weights_: dict[str, np.ndarray]
 
     def __init__(self, steps: int = 400, rng: Seed = None) -> None:
-        self.steps, self.rng = check_count(steps, "steps"), rng
+        self.steps, self.rng = check_count(steps, "steps"), check_seed(rng)
 
     def fit(self, matrices: Matrices, classes: ArrayLike) -> Self:
         """Learn the class of each of the (n, d, d) matrices."""

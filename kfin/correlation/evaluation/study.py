@@ -8,10 +8,10 @@ import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 from scipy.special import stdtrit
 
-from kfin.checks import Array, Seed, check_count
-from kfin.correlation.elliptope.matrices import Matrices, as_correlations, cholesky, to_correlation
+from kfin.checks import Array, Seed, check_count, check_seed
 from kfin.correlation.elliptope.ordering import leaf_order
 from kfin.correlation.regimes import REGIMES, as_regimes
+from kfin.finance.matrices import Matrices, as_correlations, cholesky, to_correlation
 from kfin.parallel import map_jobs, one_blas_thread
 from kfin.results import ShownAsTable, draw
 
@@ -103,7 +103,7 @@ def allocation_study(
     labels = ["all"] * len(stack) if regimes is None else as_regimes(regimes, len(stack))
     trials = partial(_trials, window=check_count(window, "window", stack.shape[-1] + 1))
     starts = range(0, len(stack), _TRIALS_PER_JOB)
-    seeds = np.random.default_rng(rng).integers(2**63, size=len(starts))
+    seeds = np.random.default_rng(check_seed(rng)).integers(2**63, size=len(starts))
     jobs = [
         (stack[at : at + _TRIALS_PER_JOB], seed) for at, seed in zip(starts, seeds, strict=True)
     ]

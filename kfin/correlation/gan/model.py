@@ -9,8 +9,7 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike
 
-from kfin.checks import Array, Seed, check_count, check_limit
-from kfin.correlation.elliptope.matrices import Matrices, as_correlations
+from kfin.checks import Array, Seed, check_count, check_limit, check_seed
 from kfin.correlation.elliptope.nearest import nearest_correlation
 from kfin.correlation.elliptope.ordering import order_hierarchically
 from kfin.correlation.evaluation.features import MIN_SIZE
@@ -19,6 +18,7 @@ from kfin.correlation.gan.training import BATCH, Training
 from kfin.correlation.regime_model import UNLABELLED, RegimeModel, training_regimes
 from kfin.correlation.regimes import REGIMES, Names
 from kfin.correlation.torch_networks import export_weights, import_weights, seeded
+from kfin.finance.matrices import Matrices, as_correlations
 from kfin.storage import storable
 
 MAX_GAN_VALUES = 16_000_000  # assets squared times width, in one CorrGAN
@@ -63,7 +63,9 @@ class CorrGAN(RegimeModel):
         self.width, self.steps = check_count(width, "width"), check_count(steps, "steps")
         self.device, self.rng = str(device), rng
         # Drawn once, so that calling fit again after an interruption is the same run.
-        self.seed = None if rng is None else int(np.random.default_rng(rng).integers(2**63))
+        self.seed = (
+            None if rng is None else int(np.random.default_rng(check_seed(rng)).integers(2**63))
+        )
 
     def fit(
         self,
@@ -124,7 +126,7 @@ class CorrGAN(RegimeModel):
             unit diagonal, but often not positive definite.
         """
         self._check_request(n)
-        rng = self.stream_ if rng is None else np.random.default_rng(rng)
+        rng = self.stream_ if rng is None else np.random.default_rng(check_seed(rng))
         labels = _codes(self._regimes(regime, n, rng), self.shares_)
         latents = torch.from_numpy(rng.standard_normal((n, LATENTS), np.float32))
         with seeded(0):

@@ -6,10 +6,10 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from kfin.checks import Array, Seed
-from kfin.correlation.elliptope.matrices import Matrices, as_correlations, to_correlation
+from kfin.checks import Array, Seed, check_seed
 from kfin.correlation.elliptope.ordering import order_hierarchically
 from kfin.correlation.regime_model import RegimeModel, training_regimes
+from kfin.finance.matrices import Matrices, as_correlations, to_correlation
 from kfin.storage import storable
 
 
@@ -34,7 +34,7 @@ class ReplayGenerator(RegimeModel):
     def sample(self, n: int, regime: ArrayLike | None = None, rng: Seed = None) -> Array:
         """(n, d, d) matrices of one regime, of one regime each, or by default of all."""
         self._check_request(n)
-        rng = np.random.default_rng(rng)
+        rng = np.random.default_rng(check_seed(rng))
         names = self._regimes(regime, n, rng)
         matrices = np.empty((n, self.size_, self.size_))
         for name, held in self.matrices_.items():
@@ -67,7 +67,7 @@ class LogGaussianGenerator(RegimeModel):
     def sample(self, n: int, regime: ArrayLike | None = None, rng: Seed = None) -> Array:
         """(n, d, d) matrices of one regime, of one regime each, or by default of all."""
         self._check_request(n)
-        rng = np.random.default_rng(rng)
+        rng = np.random.default_rng(check_seed(rng))
         names = self._regimes(regime, n, rng)
         logs = np.empty((n, self.size_, self.size_))
         for name, held in self.logs_.items():

@@ -15,18 +15,15 @@ from kfin.checks import (
     check_fitted,
     check_limit,
     check_result_size,
+    check_seed,
 )
 from kfin.correlation.elliptope.level import check_level, finished
-from kfin.correlation.elliptope.matrices import (
-    Matrices,
-    as_correlations,
-    batches,
-)
 from kfin.correlation.evaluation.features import MIN_SIZE
 from kfin.correlation.generation.market import simulate_market
 from kfin.correlation.generation.market_training import CODE_SIZE, Targets, train_market
 from kfin.correlation.regime_model import RegimeModel, training_regimes
 from kfin.correlation.regimes import Names
+from kfin.finance.matrices import Matrices, as_correlations, batches
 from kfin.parallel import progress
 from kfin.rkhs.generation.generator import KernelGenerator
 from kfin.storage import load, storable
@@ -82,7 +79,7 @@ class CorrelationGenerator(RegimeModel):
     stream_: np.random.Generator
 
     def __init__(self, steps: int = 1500, rng: Seed = None) -> None:
-        self.steps, self.rng = check_count(steps, "steps"), rng
+        self.steps, self.rng = check_count(steps, "steps"), check_seed(rng)
 
     @classmethod
     def pretrained(cls) -> Self:
@@ -159,7 +156,7 @@ class CorrelationGenerator(RegimeModel):
         check_limit(size, "size", MAX_GENERATED_ASSETS, "ask for fewer assets")
         check_result_size(check_count(n, "n"), max(size**2, CODE_SIZE))
         level = check_level(mean_correlation)
-        rng = self.stream_ if rng is None else np.random.default_rng(rng)
+        rng = self.stream_ if rng is None else np.random.default_rng(check_seed(rng))
         names = self._regimes(regime, n, rng)
         if level is None:
             codes = self._codes(names, rng)

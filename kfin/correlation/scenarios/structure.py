@@ -9,9 +9,9 @@ from scipy.spatial.distance import squareform
 
 from kfin.checks import Array
 from kfin.correlation.elliptope.level import FLOOR, finished
-from kfin.correlation.elliptope.matrices import to_correlation
 from kfin.correlation.scenarios.constants import Blend
 from kfin.correlation.scenarios.outlook import decay
+from kfin.finance.matrices import to_correlation
 
 _VOLATILITY_LIFE = 20  # rows: enough to measure a volatility, few enough to follow it
 _HEDGE = -0.15  # an asset this opposed to the others is a hedge, and not a stock's bad luck
@@ -42,10 +42,8 @@ class Structure(NamedTuple):
         """That of (T, D) `steadied` returns."""
         fast, slow = (decay(len(steady), life * per_year) for life in blend[:2])
         weights = blend.fast_share * fast + (1 - blend.fast_share) * slow
-        matrix, rows = (
-            finished(to_correlation(steady.T * weights @ steady)),
-            1 / (weights @ weights),
-        )
+        matrix = finished(to_correlation(steady.T * weights @ steady))
+        rows = 1 / (weights @ weights)
         signs = _signs(matrix)
         loadings, residual = _hedged(matrix * np.outer(signs, signs), np.ones(len(signs)))
 

@@ -39,10 +39,8 @@ class CurveChanges(CheckedMap):
 
     def _fit(self, series: pd.DataFrame) -> None:
         levels = series.to_numpy()
-        self.mean_, scale = (
-            levels.mean(axis=0),
-            np.sqrt((np.diff(levels, axis=0) ** 2).mean(axis=0)),
-        )
+        self.mean_ = levels.mean(axis=0)
+        scale = np.sqrt((np.diff(levels, axis=0) ** 2).mean(axis=0))
         axes = principal_axes((levels[_SPAN:] - levels[:-_SPAN]) / scale)[1]
         gaps = (levels - self.mean_) / scale @ axes
         kept = np.clip((gaps[1:] * gaps[:-1]).sum(axis=0) / (gaps[:-1] ** 2).sum(axis=0), 0, 1)

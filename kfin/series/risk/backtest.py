@@ -20,7 +20,7 @@ from kfin.series.inputs import PerAsset, as_series, as_weights
 from kfin.series.kinds import read_kinds
 from kfin.series.maps.garch import Garch
 from kfin.series.maps.returns import LogReturns
-from kfin.series.noise import noise_source
+from kfin.series.noise import fitted_source
 from kfin.series.paths import PathModel
 from kfin.series.risk import coverage
 
@@ -163,8 +163,13 @@ def backtest_var(
         raise ValueError(f"garch is {garch!r}; pass a map such as Garch(1, 1).")
     maps = None if garch is None else [LogReturns(), garch]
     models = _named(PathModel(maps) if model is None else model)
-    history = as_series(prices, "prices", window + horizon + 1)
-    kinds = np.array([read_kinds(history, m.kinds, m.maps, trust) for m in models.values()][0])
+    history = as_series(prices, "prices", 1)
+    if len(history) <= window + horizon:
+        raise ValueError(
+            f"prices has {len(history)} rows and window is {window}, which leaves none to "
+            "forecast; pass a longer history or a shorter window."
+        )
+    kinds = np.array([read_kinds(history, m.kinds, m.maps, trust) for m in models.values()])[0]
     if weights is None:
         weights = (kinds == "price") / max(np.sum(kinds == "price"), 1)
     fractions = as_weights(weights, list(history))
@@ -265,13 +270,11 @@ class _Desk:
             return new.fit(returns[:first])
 
         def filtered(step: Garch, source: str, series: Array, weights: Array) -> Outcomes:
-            noise, sigma = (
-                step.forward(series[:first]),
-                step.volatility(np.vstack([series, series[-1]])),
-            )
+            noise = step.forward(series[:first])
+            sigma = step.volatility(np.vstack([series, series[-1]]))  # one more, for the last close
             if source != "bootstrap" or horizon > 1:
                 count = max(self.n_scenarios, _DRAWS // horizon) * horizon
-                noise = np.asarray(noise_source(source, rng).fit(noise).sample(count, rng))
+                noise = np.asarray(fitted_source(source, noise, rng).sample(count, rng))
             if horizon == 1:
                 return lambda days: (sigma[days] * weights) @ noise.T + step.mean_ @ weights
             draws = noise.reshape(-1, horizon, len(weights))
