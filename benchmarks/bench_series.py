@@ -78,7 +78,8 @@ def risk_forecasts(name: str, prices: pd.DataFrame, window: int) -> Rows:
             3,
             f"chance passes 3 in 1 study of 15; {np.sum(t > 2)} of {t.size} over 2, "
             f"{np.sum(t < -2)} under -2; worst loss ratio "
-            f"{ratios.max():.2f}; median ratios (per asset, own GJR): {note}",
+            f"{ratios.max():.2f}; {breaches.mean():.2%} of breaches; median ratios (per asset, "
+            f"own GJR): {note}",
         )
 
 
@@ -89,19 +90,22 @@ def long_paths(us20: pd.DataFrame) -> Rows:
             prices = us20.loc[:end].tail(WINDOW + 1)
             returns, model = LogReturns().forward(prices), PathModel(maps, rng=0).fit(prices)
             annual = np.maximum(returns.std(), returns.tail(126).std()) * np.sqrt(252)
+            days = np.diff(np.log(model.sample(200, 252, rng=0)), axis=1).reshape(-1, len(annual))
             bent = np.log(model.scenarios(10_000, 252, rng=0) / prices.iloc[-1]) / annual
             model.limit = None
             free = np.log(model.scenarios(10_000, 252, rng=0) / prices.iloc[-1]) / annual
             largest = [moves.abs().max(axis=None) for moves in (bent, free)]
-            found.append([*largest, (bent != free).mean(axis=None), np.median(kurtosis(bent))])
-        (most, unlimited, share, _), fatness = np.max(found, axis=0), np.min(found, axis=0)[3]
+            fatness = [np.median(kurtosis(moves)) for moves in (days, bent, free)]
+            found.append([*largest, (bent != free).mean(axis=None), *fatness])
+        most, unlimited, share = np.max(found, axis=0)[:3]
+        daily, yearly, unbent = np.min(found, axis=0)[3:]
+        what = f"One-year paths, {name}, worst of five starts"
         note = (
-            f"worst of five starts; the limit bends at most {share:.2%} of the values, and without "
-            f"it the largest is {unlimited:.1f}; excess kurtosis at least {fatness:.1f}"
+            f"set by the limit, which bends {share:.2%} of the values; without it {unlimited:.1f}"
         )
-        yield Target(
-            f"One-year paths, {name}: largest move in annual volatilities", most, "<=", 7, note
-        )
+        yield Target(f"{what}: largest move in annual volatilities", most, "<=", 7, note)
+        note = f"over the whole year {yearly:.1f}, and without the limit {unbent:.1f}"
+        yield Target(f"{what}: the median stock's daily excess kurtosis", daily, ">=", 1, note)
 
 
 def factor_file(name: str) -> pd.DataFrame | None:
@@ -110,35 +114,34 @@ def factor_file(name: str) -> pd.DataFrame | None:
     return pd.read_csv(path, index_col=0, parse_dates=True).dropna() if path.exists() else None
 
 
-def rolling_moves(history: pd.DataFrame, kinds: dict[str, str]) -> Iterator[tuple[Array, ...]]:
+def rolling_moves(history: pd.DataFrame, model: PathModel) -> Iterator[Array]:
     """Every ten days: 2,000 scenarios, the day's values, those ten days on, and the record."""
-    model, values = PathModel(kinds=kinds, rng=0), history.to_numpy()
+    values, rows = history.to_numpy(), []
     for day in range(WINDOW, len(history) - 10, 10):
         if day % market_study.REFIT == 0:
             model.fit(history.iloc[day - WINDOW : day + 1], trust=True)
         else:
             model.update(history.iloc[day - 9 : day + 1], trust=True)
-        yield (
-            model.scenarios(2000, 10).to_numpy(),
-            values[day],
-            values[day + 10],
-            model.prices_.max(),
-        )
+        rows.append((model.scenarios(2000, 10), values[day], values[day + 10], model.prices_.max()))
+    return map(np.array, zip(*rows, strict=True))
 
 
 def volatilities(vix: pd.DataFrame) -> Rows:
     from skfolio.datasets import load_sp500_index
 
-    history = vix.join(load_sp500_index(), how="inner")
-    ends, today, later, record = map(
-        np.array, zip(*rolling_moves(history, {"VIX": "volatility"}), strict=True)
-    )
-    moves, real = np.log(ends / today[:, None]).reshape(-1, 2), np.log(later / today)
+    history, kinds = vix.join(load_sp500_index(), how="inner"), {"VIX": "volatility"}
+    ends, today, later, record = rolling_moves(history, PathModel(kinds=kinds, rng=0))
+    free = next(rolling_moves(history, PathModel(kinds=kinds, limit=None, rng=0)))
+    moves = np.log(ends / today[:, None]).reshape(-1, 2)
+    real = np.log(history).diff(10).to_numpy()[WINDOW + 10 :]  # from every day, for their tails
     what = f"VIX, {len(today)} ten-day forecasts"
-    highest = (ends[..., 0].max(axis=1) / record[:, 0]).max()
-    yield Target(
-        f"{what}: highest scenario over the record", highest, "<=", 1.5, "set by the limit"
+    highest, unlimited = (x[..., 0] / record[:, :1] for x in (ends, free))
+    note = (
+        f"set by the limit: without it {np.mean(unlimited > 1.5):.2%} of scenarios pass 1.5, and "
+        f"the highest is {unlimited.max():.0f}; {np.sum(later[:, 0] > 1.5 * record[:, 0])} real "
+        "outcomes passed it"
     )
+    yield Target(f"{what}: highest scenario over the record", highest.max(), "<=", 1.5, note)
     for level in (0.01, 0.99):
         ours, theirs = (np.quantile(x[:, 0], level) for x in (moves, real))
         below = np.mean(later[:, 0] < np.quantile(ends[..., 0], level, axis=1))
@@ -158,9 +161,7 @@ def volatilities(vix: pd.DataFrame) -> Rows:
 
 
 def rates(curve: pd.DataFrame) -> Rows:
-    ends, _, later, _ = map(
-        np.array, zip(*rolling_moves(curve, dict.fromkeys(curve, "rate")), strict=True)
-    )
+    ends, _, later, _ = rolling_moves(curve, PathModel(kinds=dict.fromkeys(curve, "rate"), rng=0))
     for order, shape in enumerate(("pillars", "slopes", "butterflies")):
         low, high = np.quantile(np.diff(ends, order), [0.025, 0.975], axis=1)
         inside = 100 * np.mean((low <= np.diff(later, order)) & (np.diff(later, order) <= high))
@@ -169,7 +170,7 @@ def rates(curve: pd.DataFrame) -> Rows:
 
 
 def hurst(us20: pd.DataFrame) -> Rows:
-    for n_assets, n_days in ((20, 1000), (3, 2500), (1, 2500)):
+    for n_assets, n_days in ((20, 1000), (3, 2500), (1, 2500), (1, 25_000)):
         errors = []
         for seed, exponent in enumerate([0.05, 0.1, 0.2, 0.3, 0.4] * 2):
             rough = series.RoughVolatility().fit(LogReturns().forward(us20.iloc[-1001:, :n_assets]))

@@ -68,8 +68,10 @@ def fits(us20: pd.DataFrame) -> Rows:
     )
 
     wide = known_paths.planted_garch(2500, 0.3 + 0.7 * np.eye(500), 0.0, rng=0)[0]
-    yield (row := timing("PathModel().fit", "2,500 days x 500", lambda: PathModel(rng=0).fit(wide)))
-    yield Target("Seconds to fit 500 assets", row.seconds, "<=", 30)
+    size = "2,500 days x 500, then 4,000 x 10"
+    row = timing("fit and scenarios", size, lambda: PathModel(rng=0).fit(wide).scenarios(4000, 10))
+    yield row
+    yield Target("Seconds to fit 500 assets and draw their scenarios", row.seconds, "<=", 30)
 
 
 def simulation(us20: pd.DataFrame) -> Rows:
@@ -154,7 +156,7 @@ def run() -> Rows:
         [LogReturns(), Garch(), series.Arma()],
         [LogReturns(), series.RoughVolatility()],
     ):
-        PathModel(maps).fit(us20.iloc[-200:, :2])  # compiles the loops
+        PathModel(maps).fit(us20.tail(500))  # compiles the loops
     yield from fits(us20)
     yield from simulation(us20)
     yield from statistics_of_paths()
