@@ -7,6 +7,7 @@ count is corrected by a random sample of each stratum, which grows where the cou
 import numpy as np
 
 from kfin.checks import Array
+from kfin.pricing.paid import refuse_failures
 from kfin.pricing.reverse.surfaces import Surface
 
 MAX_COUNTED_PER_CHECK = 100  # scenarios priced for reverse stress frequencies, for each of `checks`
@@ -15,6 +16,7 @@ _FIRST_STRATUM, _GROWTH = 8, 1.4  # scenarios in the outermost stratum, and each
 _RIGHT_TO, _PRECISION = 0.2, 0.06  # the count's relative error, and a standard error that gives it
 _CAUTION = 2  # the surrogate may be wrong by this many times the worst that a check has shown
 _RULE_OF_THREE = 3  # what a sample has not seen is under 3 of its intervals, at 95% confidence
+_MOST_FAILURES = 0.05  # of the checked scenarios; with more, the pricer does not know the market
 _PRIOR_ERRORS = 0.5  # Jeffreys's: what is assumed of a stratum in which none has been found
 
 
@@ -30,7 +32,7 @@ class Census:
         self.scenarios, self.surface, self.spread = scenarios, surface, spread
         self.guesses, self.values, self.error, self.checks = guesses, guesses.copy(), 0.0, 0
         count = len(scenarios)
-        self.priced, self.failed = np.zeros((2, count), bool)
+        self.priced, self.failed, self.picked = np.zeros((3, count), bool)
         self.shuffled = np.random.default_rng(seed).permutation(count)
         steps = np.arange(np.log(1 + count / _FIRST_STRATUM) / np.log(_GROWTH))
         ends = np.cumsum(_FIRST_STRATUM * _GROWTH**steps).astype(int)
@@ -40,8 +42,12 @@ class Census:
         self.strata[ranked] = np.arange(len(self.edges)).repeat(self.sizes)
         self.rows = self.shuffled[np.argsort(self.strata[self.shuffled], kind="stable")]
 
-    def price(self, rows: np.ndarray) -> None:
-        """Learn the real values of some scenarios. One that fails keeps its guess."""
+    def price(self, rows: np.ndarray, at_random: bool = False) -> None:
+        """Learn the real values of some scenarios. One that fails keeps its guess.
+
+        Those that were picked on purpose say nothing about the rest of their stratum.
+        """
+        self.picked[rows] |= not at_random
         if len(rows := rows[~self.priced[rows]]):
             values = self.surface.prices(self.scenarios[rows]) / self.spread
             self.priced[rows], self.failed[rows] = True, np.isnan(values).any(axis=1)
@@ -52,17 +58,25 @@ class Census:
 
     def check(self, count: int) -> None:
         """Price a random sample, to see how wrong the guesses are."""
-        self.checks = min(count, len(self.priced))
-        self.price(self.shuffled[:count])
+        if not self.priced.all():
+            self.checks, rows = min(count, len(self.priced)), self.shuffled[:count]
+            self.price(rows, at_random=True)
+            if self.failed[rows].sum() > max(1, _MOST_FAILURES * self.checks):
+                refuse_failures(np.where(self.failed[rows], np.nan, 0), self.scenarios[rows])
 
     def _margins(self, target: Array) -> tuple[Array, Array]:
         """How far each scenario is below a (P,) target, and how wrong that could be."""
         return (target - self.values).min(axis=1), self.error * ~self.priced
 
-    def settle(self, target: Array) -> None:
-        """Price scenarios until the count of the nearer tail is as precise as is asked."""
+    def settle(self, target: Array, likely: np.ndarray | None = None) -> None:
+        """Price scenarios until the count of the nearer tail is as precise as is asked.
+
+        The `likely` rows lie behind the target's answer. If they are few, a sample would miss them.
+        """
+        margins, errors = self._margins(target)
+        if likely is not None and len(likely) <= self.checks:
+            self.price(likely[np.abs(margins[likely]) < self.error])
         if not self.checks:
-            margins, errors = self._margins(target)
             close = np.flatnonzero(np.abs(margins) < errors)
             tail = min(np.sum(margins < 0), np.sum(margins >= 0))
             left_in_doubt = 1 + int(2 * _RIGHT_TO * tail)  # half of them on each side
@@ -79,7 +93,7 @@ class Census:
             for stratum in np.flatnonzero(doubts >= doubts.max() / 4):
                 rows = self.rows[self.edges[stratum] :][: self.sizes[stratum]]
                 wanted.append(rows[~self.priced[rows]][: 2 + self.priced[rows].sum() // 2])
-            self.price(np.concatenate(wanted)[:left])
+            self.price(np.concatenate(wanted)[:left], at_random=True)
 
     def frequency(self, target: Array) -> Array:
         """The share at or below a (P,) target, and the ends of its 95% interval."""
@@ -97,12 +111,15 @@ class Census:
         """The estimate; by stratum its variance, and how far below and above it could be unseen."""
         margins, known = (target - self.guesses).min(axis=1), np.flatnonzero(self.priced)
         met, foreseen = (self.values[known] <= target).all(axis=1), margins[known] >= 0
-        groups = known, known[met & ~foreseen], known[~met & foreseen]
-        sampled, gained, lost, doubtful, guessed = (
-            np.bincount(self.strata[rows], minlength=len(self.sizes))
-            for rows in (*groups, np.abs(margins) < self.error, (margins >= 0) & ~self.priced)
+        groups = (
+            known[~self.picked[known] & kind] for kind in (True, met > foreseen, met < foreseen)
         )
-        left, seen = self.sizes - sampled, np.maximum(sampled, 1)
+        unpriced = ~self.priced, ~self.priced & (margins >= 0)
+        sampled, gained, lost, left, guessed, doubtful = (
+            np.bincount(self.strata[rows], minlength=len(self.sizes))
+            for rows in (*groups, *unpriced, np.abs(margins) < self.error)
+        )
+        seen = np.maximum(sampled, 1)
         correction = np.clip(left * (gained - lost) / seen, -guessed, left - guessed)
         # Until an error is seen, half of the doubtful scenarios are taken to be on the wrong side.
         size = sampled + 1 + self.sizes / np.maximum(doubtful, 1e-9) * (gained + lost == 0)

@@ -1,15 +1,17 @@
 """One question to a fitted reverse stress test: its searches, what it has priced, and its bill."""
 
 from dataclasses import replace
-from functools import cached_property
+from functools import cache
+from itertools import pairwise
 from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
+from scipy.optimize import brentq
 
-from kfin.checks import Array, ConvergenceError, Labels
+from kfin.checks import Array, Labels
 from kfin.pricing.paid import Purse, refuse_failures
-from kfin.pricing.reverse.at_least import UNSETTLED, AtLeast, Goal
+from kfin.pricing.reverse.at_least import AtLeast, Goal
 from kfin.pricing.reverse.attribution import factor_parts
 from kfin.pricing.reverse.design import reach
 from kfin.pricing.reverse.frequency import Census
@@ -26,7 +28,9 @@ if TYPE_CHECKING:
 _ROUGH_TOLERANCE = 1e-4  # of the spread: finer than a surrogate is right
 _TRAINED_DISTANCE = 10  # further out, only the real pricer is asked
 _SUSPECTS = 16  # scenarios that are priced because they are nearer than an answer, and may meet it
-_MOST_FAILURES = 0.05  # of the checked scenarios; with more, the pricer does not know the market
+_RUGGED = 0.25  # of the spread: a surrogate that can miss by more may hide whole regions of loss
+_DEEPER = 1e-3  # of a worst loss: its precision, and how much more is asked for at first
+_DEEPENINGS = 16.0 ** np.arange(8)  # times that, in turn, until it is too much
 
 
 class Inquiry:
@@ -52,35 +56,32 @@ class Inquiry:
         if self.trusted:
             self.search = replace(self.paid, exact=replace(self.rough, priced=[known]))
         self.edges = AtLeast(self.search.exact, self.rough, *known)
+        self._given, guesses = self.space.points(model.scenarios_), model.prices_ / self.spread
+        self.census = Census(model.scenarios_, guesses, real, self.spread, model.seed_)
+        self.census.priced[:] = model.from_table_
+        if self.book:
+            self.census.error = self.book.error_bounds()[1] / self.spread[0] + tolerance[0]
         self.origin_values = real.prices(model.origin_[None])
         refuse_failures(self.origin_values, model.origin_[None])
 
-    def goals(self, targets: Array) -> Goal:
-        """A target below the origin's value is a loss, and one above it a gain."""
+    def goals(self, targets: Array, side: int = 0) -> Goal:
+        """With no `side`, a target below the origin's value is a loss, and one above it a gain."""
         reference = self.origin_values[0] / self.spread
         if self.model.origin is None and not self.space.distance(self.space.start):
             reference = self.search.known_values[0]  # the mean, as plausibility sees it
-        return Goal(targets, np.where(targets > reference, 1, -1), self.exact.tolerance)
+        sides = np.where(targets > reference, side or 1, side or -1)
+        return Goal(targets, sides, self.exact.tolerance)
 
-    @cached_property
-    def census(self) -> Census:
-        """The given scenarios, with the checks among them priced."""
-        model, guesses = self.model, self.model.prices_ / self.spread
-        census = Census(model.scenarios_, guesses, self.exact.surface, self.spread, model.seed_)
-        points, values = self.exact.seen()
+    def _survey(self) -> bool:
+        """Measure the surrogate on what has been priced. Is the book too rugged for it?"""
+        census, (points, values) = self.census, self.exact.seen()
         misses = np.abs(values - self.rough.values(points))[length(points) <= self.space.extent]
-        least = self.book.error_bounds()[1] / self.spread[0] if self.book else 0
-        census.error, census.priced[:] = np.nanmax(misses, initial=least), model.from_table_
-        if not (model.from_table_ or self.trusted):
-            census.check(model.checks)
-            if census.failed.sum() > max(1, _MOST_FAILURES * census.checks):
-                failed = np.where(census.failed, np.nan, 0)
-                refuse_failures(failed[census.priced], model.scenarios_[census.priced])
-        return census
-
-    @cached_property
-    def _given(self) -> Array:
-        return self.space.points(self.model.scenarios_)
+        census.error = np.nanmax(misses, initial=census.error)
+        if census.error > _RUGGED or not self.trusted:
+            census.check(self.model.checks)
+        rows = census.priced & ~census.failed & ~np.isnan(self._given[:, 0])
+        self.priced.append((self._given[rows], census.values[rows]))
+        return census.error > _RUGGED
 
     def closest(self, goals: Goal) -> Searches:
         """The nearest point that meets each goal, or the nearest miss."""
@@ -108,32 +109,47 @@ class Inquiry:
 
     def lowest(self, radii: Array) -> Searches:
         """The point of least value within each radius."""
-        if not self.trusted:
-            self._show_scenarios()
-        found = Searches.join([self.search.lowest(radius) for radius in radii])
+        rugged = not self.trusted and self._survey()
+        found = Searches.join([self._lowest(radius, rugged) for radius in radii])
         if self.trusted:
             found = self.exact.begin(found.points, found.targets, found.slopes)
         return replace(found, targets=found.values)
 
-    def _show_scenarios(self) -> None:
-        """Let the searches see the given scenarios that have been priced."""
-        rows = self.census.priced & ~self.census.failed & ~np.isnan(self._given[:, 0])
-        self.priced.append((self._given[rows], self.census.values[rows]))
+    def _lowest(self, radius: float, rugged: bool) -> Searches:
+        """Slopes stall at a kink or a jump. So ask for more, until the answer is at the radius."""
+        found, tolerance = [self.search.lowest(radius)], self.search.exact.tolerance
+
+        @cache
+        def excess(target: float) -> float:
+            goal = Goal(np.array([[target]]), -np.ones((1, 1)), tolerance)
+            nearest = self.edges.settle(self.search.closest(goal.targets), goal, rugged)
+            size = length(nearest.points[0]) if goal.meets(nearest.values)[0] else 2 * radius + 1
+            found.extend([nearest] * int(size <= radius))
+            return float(size - radius)
+
+        value = found[0].values.item()
+        step = _DEEPER * abs(self.search.known_values[0, 0] - value) + 2 * np.max(tolerance)
+        for inner, outer in pairwise(value - step * _DEEPENINGS):
+            if excess(inner) > 0:
+                break
+            if excess(outer) > 0:
+                brentq(excess, inner, outer, xtol=step + _DEEPER * (value - outer))
+        return min(found, key=lambda search: search.values.item())
 
     def vetted(self, found: Searches, goals: Goal) -> Searches:
         """The answers, once no priced point or suspect scenario that meets a goal is nearer."""
-        census, sizes = self.census, length(self._given)
-        for row, limit in enumerate([] if census.priced.all() else goals.to_beat(found)):
-            census.settle((goal := goals.row(row)).targets)
-            nearer = np.flatnonzero((sizes < limit) & ~census.priced)
-            margins = goal.margin(census.guesses[nearer])
+        self._survey()
+        sizes = length(self._given)
+        for row, limit in enumerate([] if self.census.priced.all() else goals.to_beat(found)):
+            self.census.settle((goal := goals.row(row)).targets)
+            nearer = np.flatnonzero((sizes < limit) & ~self.census.priced)
+            margins = goal.margin(self.census.guesses[nearer])
             likeliest = np.argsort(-margins)[:_SUSPECTS]
-            census.price(nearer[likeliest[margins[likeliest] > -census.error]])
-        self._show_scenarios()
+            self.census.price(nearer[likeliest[margins[likeliest] > -self.census.error]])
         edges = self.edges
         if self.trusted:  # its known points were never priced, so they are no leads
             edges = AtLeast(self.exact, self.rough, edges.known[:0], edges.known_values[:0])
-        found = edges.settle(found, goals)
+        found = edges.settle(found, goals, self._survey())
         # A failure of the pricer matters where the surrogate sees a better answer.
         points, values = self.exact.seen()
         if len(failed := points[np.isnan(values).any(axis=1)]):
@@ -145,8 +161,6 @@ class Inquiry:
 
     def result(self, found: Searches, goals: Goal, index: Labels | None) -> StressResult:
         """The answers in the user's units and labels, with their evidence."""
-        if found.tilt.max() > UNSETTLED:
-            raise ConvergenceError("The search", found.tilt.max(), "Is the pricer smooth?")
         model, reached, start = self.model, goals.meets(found.values), self.origin_values.sum()
         targets, values = goals.targets * self.spread, found.values * self.spread
         scenarios = np.where(reached[:, None], self.space.scenarios(found.points), np.nan)
@@ -160,8 +174,9 @@ class Inquiry:
             shares[np.abs(pnl) <= model.tolerance_.sum()] = np.nan
             if model.from_table_ and model.surrogate_:
                 errors[reached] = model.surrogate_.errors(scenarios[reached])
-        for target in goals.targets:
-            self.census.settle(target)
+        self._survey()
+        for target, point in zip(goals.targets, found.points, strict=True):
+            self.census.settle(target, np.flatnonzero(self._given @ point >= point @ point))
         frequency = np.array(list(map(self.census.frequency, goals.targets)))
         percent = np.where((self.space.low > 0) & (self.space.scale > 0), origin / 100, np.nan)
         trades, desks = self._by_trade(scenarios, reached, index)

@@ -24,7 +24,6 @@ _QUICK, _STILL_GAINING = 0.5, 0.9  # of the miss left by a step: old slopes serv
 _TRIAL_STEPS = 12  # to land a trial, which starts next to the level set
 _LONGEST_SLIDE = 0.5  # of a point's length
 _STUCK_TILT = 0.05  # a slide that can go no further at this angle is on a kink or at a jump
-_CUTTING_PLANES = 100
 _FAR = 9  # standard deviations; searches that get there are mostly after a target out of reach
 _ALIKE, _COMPARED = 0.95, 256  # the cosine at which far searches are one, and how many are compared
 _APART = 0.15  # of their length: two ends that are closer are the same one
@@ -39,8 +38,7 @@ class Searches:
     targets: Array
     values: Array
     slopes: Array
-    tilt: Array  # the sine of the angle to a closest point, if the search ran out of steps; else 0
-    stuck: np.ndarray  # whether it stopped short of a right angle
+    stuck: np.ndarray  # whether a slide stopped short of a right angle
 
     def __len__(self) -> int:
         return len(self.points)
@@ -124,8 +122,7 @@ class LevelSets:
         points = self.space.project(points, self.radius)
         values = self.values(points)
         slopes = self.slopes(points, values) if slopes is None else slopes.copy()
-        tilt = np.zeros(len(points))
-        return Searches(points, targets.copy(), values, slopes, tilt, tilt > 0)
+        return Searches(points, targets.copy(), values, slopes, np.zeros(len(points), bool))
 
     def _refresh(self, searches: Searches, rows: np.ndarray) -> None:
         if len(rows):
@@ -217,42 +214,19 @@ class LevelSets:
             )
             last_gradient[rows], last_move[rows] = gradient, 0
             going = (tilt > angle) & (rate[rows] * tilt > angle / 100)
-            active[rows], searches.tilt[rows] = going, tilt * going
-            searches.stuck[rows] = tilt > _STUCK_TILT
+            active[rows], searches.stuck[rows] = going, tilt > _STUCK_TILT
             if not going.any():
                 break
             rows, now = rows[going], now[going]
             points = self._on_tangent(now, now.points * (1 - rate[rows, None]))
             trial = self.try_landing(points, now)
             closer = self.reached(trial) & (length(trial.points) < length(now.points))
-            trial.tilt, trial.stuck = tilt[going], searches.stuck[rows]
+            trial.stuck = searches.stuck[rows]
             searches[rows[closer]] = trial[closer]
             self._refresh(searches, rows[closer])
             last_move[rows[closer]] = (trial.points - now.points)[closer]
             rate[rows[~closer]] /= 3
-        if self.surface.paid and searches.values.shape[1] == 1:
-            for row in np.flatnonzero(searches.stuck).tolist():
-                searches[[row]] = self._follow_crease(searches[[row]])
-                searches.stuck[row] = True
         return searches
-
-    def _follow_crease(self, search: Searches) -> Searches:
-        """Finish one search by cutting planes: a gradient cannot follow the kink of a payoff."""
-        now, side = search, np.sign(search.slopes[0, 0] @ (search.points[0] - self.space.start))
-        normals, levels = [], []
-        for _ in range(_CUTTING_PLANES):
-            slope, miss = now.slopes[0, 0], (now.targets - now.values)[0, 0]
-            size = side * length(slope) + TINY
-            normals.append(slope / size)
-            levels.append((miss + slope @ now.points[0]) / size)
-            point = self.space.shortest(np.array(normals), np.array(levels))
-            if point is None or length(point) > NEARER * length(search.points[0]):
-                break
-            now = self.begin(point[None], search.targets)
-            if self.reached(now)[0] or np.isnan(now.values).any():
-                break
-        now = self.land(now[[0]], steps=30)
-        return self.ranked(Searches.join([now, search]))[:1]
 
     def ranked(self, searches: Searches) -> Searches:
         """The distinct searches for one target: the closest first, or else the nearest misses."""

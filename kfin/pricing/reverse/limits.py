@@ -14,7 +14,11 @@ from kfin.pricing.learning.design import few_values
 Interval: TypeAlias = tuple[float | None, float | None]
 Setting = TypeVar("Setting")
 
+_VOLATILITY_NAME = re.compile(r"vol|vix|sigma|(^|[\W_])iv($|[\W_])", re.I)
 _RATE_NAME = re.compile(r"(^|[\W_])(r|ir|rates?|yields?|spreads?|\d+ ?(y|yr|m|mo))($|[\W_])", re.I)
+_NAMED_RATE = (
+    20  # percent; above it, a name such as "IR" or "3M" is a stock's, and bp stay positive
+)
 _LARGEST_RATE = 2  # above it, a column of that shape is as often a stock that has crashed
 _ZERO_IN_SIGHT = 10  # standard deviations; further off, logs and levels have the same shape
 _DECISIVE = 2  # a log-likelihood ratio
@@ -56,7 +60,9 @@ def _interval(pair: Interval, name: str) -> tuple[float, float]:
 
 def _is_price(column: Array, label: Hashable) -> bool:
     """A positive column is, unless it is named as a rate or is small and normal in levels."""
-    if column.min() <= 0 or _RATE_NAME.search(str(label)):
+    if column.min() <= 0 or _VOLATILITY_NAME.search(str(label)):
+        return bool(column.min() > 0)
+    if column.mean() < _NAMED_RATE and _RATE_NAME.search(str(label)):
         return False
     if column.mean() > min(_LARGEST_RATE, _ZERO_IN_SIGHT * column.std()):
         return True

@@ -270,7 +270,7 @@ class ReverseStress(Model):
         levels, inquiry = self._read(asked, name), self._inquiry()
         if losses is not None:
             levels = inquiry.origin_values / self.spread_ - levels
-        goals = inquiry.goals(levels)
+        goals = inquiry.goals(levels, 0 if losses is None else -1)
         return inquiry.result(inquiry.closest(goals), goals, _row_labels(asked, len(levels)))
 
     def ways(self, target: Table) -> StressResult:
@@ -297,7 +297,7 @@ class ReverseStress(Model):
             )
         inquiry = self._inquiry()
         found = inquiry.lowest(np.sqrt(limits**2 - space.offset**2) + 1e-12)
-        goals = inquiry.goals(found.values)._replace(sides=-np.ones_like(found.values))
+        goals = inquiry.goals(found.values, -1)
         return inquiry.result(found, goals, _row_labels(distances, len(limits)))
 
     def sample(self, target: Table, n: int, rng: Seed = None) -> Array | pd.DataFrame:

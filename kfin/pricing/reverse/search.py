@@ -10,17 +10,16 @@ from kfin.pricing.reverse.space import TINY, length
 
 _ANCHORS = 6  # targets that get a full search; the others continue from their neighbours
 _BATCH = 64  # targets searched at once
-_ROUGH, FINE, _FINEST = 2e-2, 5e-3, 5e-4  # angles; a distance is off by about half the square
+_ROUGH, _FINE, _FINEST = 2e-2, 5e-3, 5e-4  # angles; a distance is off by about half the square
 _FEW_STEPS, _MANY_STEPS, _ALL_STEPS = 30, 100, 300  # to rank guesses, to list ways, to finish
 _PROMISING = 4  # known points that join the starts
 _CONTENDERS, _CONTENDING = 3, 1.1  # guesses that the pricer finishes, within this ratio of the best
 _MISLED = 0.1  # of its length: a guess that the pricer moves further was wrong
+_DOUBTED, _TRUSTED_ANGLE = 0.02, 0.1  # the same of a trusted guess, and its angle when checked
 _SAME_WAY = 0.97  # the cosine between two answers between which a third is interpolated
 _SAME_LINE = 0.999  # the cosine at which that third is right as it stands, with no slopes paid for
 _SAME_MISS = 1e-2  # of the spread
 _BOTTOMLESS = 1e5  # spreads below the centre's value, where no book goes
-PROBES = 12  # known points that are drawn in, to look for a jump that slopes do not show
-_RESTARTS = 10  # of a descent that stalls on a kink
 
 
 @dataclass(frozen=True)
@@ -70,7 +69,7 @@ class StressSearch:
             contenders = [
                 p[length(p) <= _CONTENDING * length(p[0])][:_CONTENDERS] for p in contenders
             ]
-        angle = _FINEST if every else FINE
+        angle = _FINEST if every else _FINE
         found = self._descend(self.exact, contenders, targets, angle, _ALL_STEPS)
 
         def misled(row: int) -> bool:
@@ -145,7 +144,7 @@ class StressSearch:
         return best
 
     def lowest(self, radius: float) -> Searches:
-        """The point of least value within `radius`, as a search that has reached that value."""
+        """The point of least value that slopes lead to within `radius`."""
         floor = self.known_values[:1] - _BOTTOMLESS  # so the nearest miss is the lowest point
         rough = replace(self.rough, radius=min(radius, self.rough.radius), tolerance=1 - NEARER)
         exact = replace(self.exact, radius=radius)
@@ -155,31 +154,7 @@ class StressSearch:
 
         known = self._promising(floor[0], _CONTENDERS)
         guesses = descend(rough, np.vstack([known, self.starts]))
-        best = descend(exact, np.vstack([guesses.points[:_CONTENDERS], known]))[:1]
-        if leads := self._leads(exact, best.values[0, 0]):
-            best = descend(exact, leads[0][None])
-        for _ in range(_RESTARTS):
-            # A descent stalls on a kink. If its value can be had nearer, there is room to go on.
-            nearer = exact.slide(replace(best, targets=best.values)[[0]], FINE).points
-            if length(nearer[0]) >= NEARER * length(best.points[0]):
-                break
-            again = descend(exact, nearer * radius / (length(nearer[0]) + TINY))
-            if again.values[0, 0] >= best.values[0, 0]:
-                break
-            best = again
-        return replace(best, targets=best.values)
-
-    def _leads(self, sets: LevelSets, value: float) -> list[Array]:
-        """The lowest point priced within the radius, if it is below `value`: slopes miss a jump.
-
-        The known points that fall fastest are first drawn in to the radius and priced.
-        """
-        falls = (self.known_values - self.known_values[0])[:, 0] / (length(self.known) + TINY)
-        sets.values(sets.space.project(self.known[np.argsort(falls)[:PROBES]], sets.radius))
-        points, values = sets.seen()
-        values = np.where(length(points) <= sets.radius * (1 + 1e-12), values[:, 0], np.nan)
-        lowest = np.nanargmin(values)
-        return [points[lowest]] if values[lowest] < value - _SAME_MISS else []
+        return descend(exact, np.vstack([guesses.points[:_CONTENDERS], known]))[:1]
 
     def confirm(self, guesses: Searches, moving: np.ndarray) -> Searches:
         """Answers from a surrogate that can be trusted, landed with the real pricer's values.
@@ -189,8 +164,10 @@ class StressSearch:
         found = self.exact.begin(guesses.points, guesses.targets, guesses.slopes)
         if moving.any():
             found[moving] = self.exact.try_landing(guesses.points[moving], guesses[moving])
-        misled = length(found.points - guesses.points) > _MISLED * length(guesses.points)
+        misled = length(found.points - guesses.points) > _DOUBTED * length(guesses.points)
         for row in np.flatnonzero(moving & (misled | ~self.exact.reached(found))).tolist():
             starts, target = [found.points[[row]]], found.targets[[row]]
-            found[[row]] = self._descend(self.exact, starts, target, _ROUGH, _FEW_STEPS)[0][:1]
+            found[[row]] = self._descend(self.exact, starts, target, _TRUSTED_ANGLE, _FEW_STEPS)[0][
+                :1
+            ]
         return found
