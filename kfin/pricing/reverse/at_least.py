@@ -17,14 +17,14 @@ from kfin.pricing.reverse.space import TINY, length, unit
 
 _GAP = 1e-8  # standard deviations between the two sides of an edge
 _JUMP = 1e-4  # of the spread: more than a continuous book moves across that gap
+_OVERSHOT = 1e-3  # of the spread: an answer that is further past its target can be nearer
 _BUMP, _STEEPEST, _HALVINGS = 1e-4, 100, 16  # an edge's slopes: the step, their limit, their bits
 _CUTS = 60  # planes for one region, and regions for one target, at most
 _SETTLED = 1e-4  # of the distance: the gap to its lower bound at which an edge has been followed
 _PUSHES = (1.001, 1.03, 1.3)  # tried in turn, to get from an edge into the region behind it
-_DRAWN_IN = 0.98  # of an answer's length: where a better one is looked for
-_LEADS, _PROBES = 200, 12  # known points that meet a target: the nearest, and those drawn in
-_REGIONS = 8  # that are followed for one target, though no point of theirs is nearer yet
-_PROBED_TARGETS = 6  # the others learn from the points priced for these
+_DRAWN_IN = 0.98  # of a way's length: where it is seen to end
+_REGIONS = 16  # that are followed for one question, though no point of theirs is nearer yet
+_EXPLORED = 6  # targets that share those; the others learn from the points priced for them
 _SAME_STORY = 0.9  # the cosine between two moves that tell the same story
 
 
@@ -54,28 +54,24 @@ class Goal(NamedTuple):
 
 @dataclass(frozen=True)
 class AtLeast:
-    """Corrects the answers of `exact`, by what it has priced. `rough` ranks what else to price."""
+    """Corrects the answers of `exact`, by the points that it has priced past any `noise`."""
 
     exact: LevelSets
-    rough: LevelSets
-    known: Array
-    known_values: Array
+    noise: Array | float = 0.0
 
     def settle(self, found: Searches, goals: Goal, rugged: bool = False) -> Searches:
         """One answer for each goal, than which no priced point is nearer. In place.
 
-        On a `rugged` book, which its surrogate cannot follow, other regions are tried as well.
+        One other region is tried too, or many if the book is too `rugged` for its surrogate.
         """
         mildest = np.argsort((goals.sides * goals.targets).sum(axis=1))
-        probed = np.unique(mildest[np.linspace(0, len(found) - 1, _PROBED_TARGETS).astype(int)])
-        for row in probed:
-            self._probe(found[[row]], goals.row(row))
+        some = np.unique(np.linspace(len(found) - 1, 0, _EXPLORED if rugged else 1).astype(int))
+        extra, milder = np.zeros(len(found), int), None
+        extra[mildest[some]] = _REGIONS // max(len(some), 2) if rugged else 1
         # One that is past its target was left by a jump; one of several may do better to pass it.
-        found.stuck[:] |= goals.meets(found.values) & ~self.exact.reached(found)
+        found.stuck[:] |= goals.margin(found.values) > _OVERSHOT + 2 * np.max(self.noise)
         found.stuck[:] |= goals.targets.shape[1] > 1
-        explored = rugged & np.isin(range(len(found)), probed)
-        milder = None
-        for row in mildest[(self._beaten(found, goals) | found.stuck | explored)[mildest]]:
+        for row in mildest[(self._beaten(found, goals) | found.stuck | (extra > 0))[mildest]]:
             goal = goals.row(row)
             # What is best for a milder target, and meets this one, is best for it too.
             if (
@@ -85,7 +81,7 @@ class AtLeast:
             ):
                 found[[row]] = found[[milder]]
             else:
-                found[[row]] = self._regions(found[[row]], goal, _REGIONS * explored[row])[:1]
+                found[[row]] = self._regions(found[[row]], goal, extra[row])[:1]
             milder = row
         return found
 
@@ -93,7 +89,7 @@ class AtLeast:
         """Ways that are not near-copies, the nearest first, with those that lie past a jump."""
         # Where the loss holds nearer in too, the search came upon the target from its far side.
         far = goal.meets(self.exact.values(self._scaled(ways.points, _DRAWN_IN)))
-        ways = self._regions(ways[~far | (np.arange(len(ways)) == 0)], goal, 2 * _REGIONS)
+        ways = self._regions(ways[~far | (np.arange(len(ways)) == 0)], goal, _REGIONS)
         kept = [0]
         for row in np.flatnonzero(goal.meets(ways.values))[1:]:
             point, others = ways.points[row], ways.points[kept]
@@ -114,20 +110,6 @@ class AtLeast:
         least, most = (ufunc.accumulate(values[order])[last] for ufunc in (np.fmin, np.fmax))
         return (last >= 0) & goals.meets(np.where(goals.sides < 0, least, most))
 
-    def _probe(self, best: Searches, goal: Goal) -> None:
-        """Price known points that meet the goal, drawn in to just inside the answer."""
-        if not (goal.meets(best.values[0]) and len(self.known)):
-            return
-        leads = self.known[goal.meets(self.known_values)]
-        leads = np.vstack([best.points, leads[np.argsort(length(leads))[:_LEADS]]])
-        sizes = length(leads - self.exact.space.start)[:, None] + TINY
-        leads = self._scaled(leads, _DRAWN_IN * sizes[0] / sizes)
-        leads, chosen = leads[np.argsort(-goal.margin(self.rough.values(leads)))], list[Array]()
-        while len(leads) and len(chosen) < _PROBES:
-            chosen.append(leads[0])
-            leads = leads[1:][unit(leads[1:]) @ unit(leads[0]) < _SAME_STORY]
-        self.exact.values(np.array(chosen))
-
     def _regions(self, ways: Searches, goal: Goal, extra: int) -> Searches:
         """`ways`, with the nearest point of each region seen to be nearer and of `extra` others."""
         for row in np.flatnonzero(ways.stuck).tolist():
@@ -137,12 +119,13 @@ class AtLeast:
                     ways[[row]] = edge
             ways.stuck[row] = False
         planes = ways.points[goal.meets(ways.values)]
+        sure = goal._replace(tolerance=goal.tolerance - 2 * self.noise)
         for turn in range(_CUTS):
             points, values = self.exact.seen()
             leads = length(points) < goal.to_beat(ways).min()
             if turn < extra:
                 leads |= (points @ planes.T < _SAME_STORY * length(planes) ** 2).all(axis=1)
-            if not len(leads := np.flatnonzero(leads & goal.meets(values))):
+            if not len(leads := np.flatnonzero(leads & sure.meets(values))):
                 break
             lead = leads[[length(points[leads]).argmin()]]
             if self._meets(points[lead][0], goal):

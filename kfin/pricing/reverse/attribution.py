@@ -6,8 +6,9 @@ from kfin.checks import Array
 from kfin.pricing.reverse.level_sets import LevelSets, Searches
 from kfin.pricing.reverse.space import TINY, length
 
-_ROUGH_NODES, _PAID_NODES = 12, (2, 4)  # of Gauss's rule, on the surrogate and then on the pricer
+_ROUGH_NODES, _PAID_NODES = 12, 3  # of Gauss's rule, on the surrogate and then on the pricer
 _BORNE_OUT = 0.03  # the relative error in its slopes and its total at which a surrogate is used
+_ALIKE = 0.15  # of its length: answers that are closer to one another share their paid deltas
 _UNEXPLAINED = 0.1  # of the change: more than quadrature loses, so a jump lies on the way
 
 
@@ -25,21 +26,23 @@ def factor_parts(
     ageing = exact.surface.prices(start[None]).sum() - value if aged.any() else 0.0
     change, tolerance = totals - value - ageing, np.sum(exact.tolerance * exact.spread)
 
-    def integrate(sets: LevelSets, moves: Array, order: int) -> Array:
+    def mean_deltas(sets: LevelSets, moves: Array, order: int) -> Array:
         nodes, weights = np.polynomial.legendre.leggauss(order)
         lines = (space.snap(start + (node + 1) / 2 * moves) for node in nodes)
-        return moves * np.average([sets.surface.deltas(x).sum(axis=1) for x in lines], 0, weights)
+        return np.average([sets.surface.deltas(x).sum(axis=1) for x in lines], 0, weights)
 
     def misses(share: float) -> np.ndarray:
         return ~np.isclose(parts.sum(axis=1), change, share, tolerance)
 
-    parts, slopes = integrate(rough, moves, _ROUGH_NODES), found.slopes.reshape(len(found), -1)
+    parts, sizes = moves * mean_deltas(rough, moves, _ROUGH_NODES), length(found.points)
     if exact.surface.paid and not trusted:
-        slip = rough.slopes(found.points, found.values).reshape(slopes.shape) - slopes
-        wrong = length(slip) > _BORNE_OUT * length(slopes)
-        for order in _PAID_NODES:
-            if (wrong := wrong | misses(_BORNE_OUT)).any():
-                parts[wrong], wrong[:] = integrate(exact, moves[wrong], order), False
+        slips = length(rough.slopes(found.points, found.values) - found.slopes)
+        wrong = (slips > _BORNE_OUT * length(found.slopes)).any(axis=1) | misses(_BORNE_OUT)
+        while wrong.any():
+            row = wrong.argmax()
+            alike = wrong & (length(found.points - found.points[row]) <= _ALIKE * sizes[row])
+            parts[alike] = moves[alike] * mean_deltas(exact, moves[[row]], _PAID_NODES)
+            wrong &= ~alike
     for row in np.flatnonzero(misses(_UNEXPLAINED) & exact.surface.paid & moves.any(axis=1)):
         columns, rest = np.flatnonzero(moves[row]), change[row] - parts[row].sum()
         back = exact.surface.prices(

@@ -22,7 +22,11 @@ _CLOUD_WIDTHS = (0.5, 2.5)  # standard deviations; stress lies beyond the scenar
 _RAYS = (2.5, 6)  # standard deviations: a bad day for one asset, and a crash
 _TRAINING_POINTS = 400  # of the known ones; more cost time, and the pricer has the last word
 _WIDEST_FIT = 150  # columns that those points can teach; past it, the main directions are learned
-_MARKET_AXES, _NULL_AXIS = 4, 1e-3
+_MARKET_AXES, _NULL_AXIS = (
+    4,
+    1e-3,
+)  # directions kept beside the book's slopes; one that repeats them
+_HAIR = 1e-9  # of a point's length: a move that no rounded price notices
 
 
 class Lesson(NamedTuple):
@@ -32,7 +36,8 @@ class Lesson(NamedTuple):
     known: Array
     known_prices: Array
     prices: Array
-    noise: Array | float
+    noise: Array | float = 0.0
+    in_ticks: bool = False
 
 
 def reach(space: ScenarioSpace, from_table: bool) -> float:
@@ -64,7 +69,7 @@ def design(space: ScenarioSpace, radius: float, rng: np.random.Generator) -> tup
 def learn_table(prices: Array, space: ScenarioSpace, known: Array, table: Array) -> Lesson:
     """From the prices of the given scenarios."""
     surrogate = KernelSurface.fit(table, prices := prices.reshape(len(table), -1))
-    return Lesson(surrogate, known, surrogate.prices(space.scenarios(known)), prices, 0.0)
+    return Lesson(surrogate, known, surrogate.prices(space.scenarios(known)), prices)
 
 
 def learn_book(book: BookSurrogate, space: ScenarioSpace, known: Array, table: Array) -> Lesson:
@@ -90,10 +95,10 @@ def learn_pricer(
     surrogate = KernelSurface.fit(rows[used], prices[used], features)
     known, prices = known[priced[: len(known)]], prices[priced & (order < len(known))]
     # A far point, since near the centre an option out of the money is flat.
-    unusual = length(prices - prices[0]) + TINY * length(known - space.start)
-    return Lesson(
-        surrogate, known, prices, surrogate.prices(table), real.noise(known[unusual.argmax()])
-    )
+    far = known[np.argmax(length(prices - prices[0]) + TINY * length(known - space.start))]
+    noise, twins = real.noise(far), space.scenarios(np.outer([1, 1 - _HAIR], far))
+    in_ticks = bool(noise.any()) and not np.ptp(real.prices(twins), axis=0).any()
+    return Lesson(surrogate, known, prices, surrogate.prices(table), noise, in_ticks)
 
 
 def _main_directions(space: ScenarioSpace, rows: Array, prices: Array) -> Array:

@@ -25,7 +25,7 @@ def _stress(old: dict[str, Any]) -> ReverseStress:
         calls.keep(
             old["space_"].scenarios(old["known_"]), prices[:, 0] if old["is_scalar_"] else prices
         )
-    return restore(ReverseStress, **old, **new, calls_=calls, seed_=0)
+    return restore(ReverseStress, **old, **new, calls_=calls, in_ticks_=False, seed_=0)
 
 
 UPGRADES = {"ScenarioSpace": _space, "ReverseStress": _stress}

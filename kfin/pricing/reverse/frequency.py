@@ -24,12 +24,19 @@ class Census:
     """Scenarios and their (N, P) `values` in units of `spread`: real where `priced`, else guessed.
 
     `error` is the most by which a guess is taken to be wrong. With no `checks`, that is trusted.
+    A price within `noise` of its guess bears it out.
     """
 
     def __init__(
-        self, scenarios: Array, guesses: Array, surface: Surface, spread: Array, seed: int
+        self,
+        scenarios: Array,
+        guesses: Array,
+        real: Surface,
+        spread: Array,
+        noise: Array,
+        seed: int,
     ) -> None:
-        self.scenarios, self.surface, self.spread = scenarios, surface, spread
+        self.scenarios, self.surface, self.spread, self.noise = scenarios, real, spread, noise
         self.guesses, self.values, self.error, self.checks = guesses, guesses.copy(), 0.0, 0
         count = len(scenarios)
         self.priced, self.failed, self.picked = np.zeros((3, count), bool)
@@ -51,7 +58,8 @@ class Census:
         if len(rows := rows[~self.priced[rows]]):
             values = self.surface.prices(self.scenarios[rows]) / self.spread
             self.priced[rows], self.failed[rows] = True, np.isnan(values).any(axis=1)
-            self.values[rows] = np.where(np.isnan(values), self.guesses[rows], values)
+            wrong = np.abs(values - self.guesses[rows]) > self.noise
+            self.values[rows] = np.where(wrong, values, self.guesses[rows])
             if self.checks:
                 worst = np.abs(self.values[rows] - self.guesses[rows]).max()
                 self.error = max(self.error, _CAUTION * worst)

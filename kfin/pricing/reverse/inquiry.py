@@ -25,6 +25,8 @@ from kfin.results import labelled
 if TYPE_CHECKING:
     from kfin.pricing.reverse.model import ReverseStress
 
+TOLERANCE = 1e-7  # of the spread: how close an exact pricer comes to a target
+_NOISY = 0.01  # of the spread: a band of noise in which a search would chase lucky draws
 _ROUGH_TOLERANCE = 1e-4  # of the spread: finer than a surrogate is right
 _TRAINED_DISTANCE = 10  # further out, only the real pricer is asked
 _SUSPECTS = 16  # scenarios that are priced because they are nearer than an answer, and may meet it
@@ -36,8 +38,8 @@ _DEEPENINGS = 16.0 ** np.arange(8)  # times that, in turn, until it is too much
 class Inquiry:
     """Values are in units of the model's spread.
 
-    A fitted book's surrogates are `trusted`: the whole search runs on them, and the real pricers
-    only land its answers. A surrogate of one pricer merely says where to start.
+    The surrogates of a fitted book, or of a noisy pricer, are `trusted`: the whole search runs on
+    them, and real prices only land its answers. Any other surrogate merely says where to start.
     """
 
     def __init__(
@@ -45,24 +47,26 @@ class Inquiry:
     ) -> None:
         self.model, self.space, self.spread, self.purse = model, model.space_, model.spread_, purse
         self.book = real.book if isinstance(real, TradesSurface) else None
-        self.trusted = self.book is not None
+        self.origin_values = real.prices(model.origin_[None])
+        refuse_failures(self.origin_values, model.origin_[None])
         known = model.known_, model.known_prices_ / self.spread
         radius, tolerance = reach(self.space, model.from_table_), model.tolerance_ / self.spread
+        self.noise = (tolerance - TOLERANCE) * (not model.in_ticks_)
+        self.trusted = self.book is not None or bool(self.noise.max() > _NOISY)
         trained = min(radius, _TRAINED_DISTANCE + float(length(self.space.start)))
-        self.priced = [] if self.trusted else [known]
+        self.priced = [] if self.book else [known]
         self.rough = LevelSets(surrogate, self.space, self.spread, _ROUGH_TOLERANCE, trained)
         self.exact = LevelSets(real, self.space, self.spread, tolerance, radius, self.priced)
         self.search = self.paid = StressSearch(self.rough, self.exact, model.starts_, *known)
+        self.edges = self.paid_edges = AtLeast(self.exact, self.noise)
         if self.trusted:
-            self.search = replace(self.paid, exact=replace(self.rough, priced=[known]))
-        self.edges = AtLeast(self.search.exact, self.rough, *known)
+            smooth = replace(self.rough, priced=[])
+            smooth.values(model.known_)
+            self.search, self.edges = replace(self.paid, exact=smooth), AtLeast(smooth)
         self._given, guesses = self.space.points(model.scenarios_), model.prices_ / self.spread
-        self.census = Census(model.scenarios_, guesses, real, self.spread, model.seed_)
+        self.census = Census(model.scenarios_, guesses, real, self.spread, self.noise, model.seed_)
         self.census.priced[:] = model.from_table_
-        if self.book:
-            self.census.error = self.book.error_bounds()[1] / self.spread[0] + tolerance[0]
-        self.origin_values = real.prices(model.origin_[None])
-        refuse_failures(self.origin_values, model.origin_[None])
+        self.census.error = self.book.error_bounds()[1] / self.spread[0] if self.book else 0.0
 
     def goals(self, targets: Array, side: int = 0) -> Goal:
         """With no `side`, a target below the origin's value is a loss, and one above it a gain."""
@@ -70,14 +74,18 @@ class Inquiry:
         if self.model.origin is None and not self.space.distance(self.space.start):
             reference = self.search.known_values[0]  # the mean, as plausibility sees it
         sides = np.where(targets > reference, side or 1, side or -1)
-        return Goal(targets, sides, self.exact.tolerance)
+        return Goal(targets, sides, TOLERANCE + self.noise)
+
+    def _aims(self, goals: Goal) -> Array:
+        """Prices in ticks land anywhere in a band, all of which must meet the target."""
+        return goals.targets + goals.sides * (self.exact.tolerance - goals.tolerance)
 
     def _survey(self) -> bool:
         """Measure the surrogate on what has been priced. Is the book too rugged for it?"""
         census, (points, values) = self.census, self.exact.seen()
         misses = np.abs(values - self.rough.values(points))[length(points) <= self.space.extent]
-        census.error = np.nanmax(misses, initial=census.error)
-        if census.error > _RUGGED or not self.trusted:
+        census.error = np.nanmax(misses - self.noise, initial=census.error)
+        if census.error > _RUGGED or not self.book:
             census.check(self.model.checks)
         rows = census.priced & ~census.failed & ~np.isnan(self._given[:, 0])
         self.priced.append((self._given[rows], census.values[rows]))
@@ -86,7 +94,7 @@ class Inquiry:
     def closest(self, goals: Goal) -> Searches:
         """The nearest point that meets each goal, or the nearest miss."""
         already = goals.meets(self.search.known_values[0])
-        levels = np.where(already[:, None], self.search.known_values[0], goals.targets)
+        levels = np.where(already[:, None], self.search.known_values[0], self._aims(goals))
         found = self.search.closest(levels)
         if self.trusted:
             found = self.edges.settle(found, goals._replace(tolerance=_ROUGH_TOLERANCE))
@@ -98,7 +106,7 @@ class Inquiry:
         goal = goals.row(0)
         if goal.meets(self.search.known_values[0]):
             return self.closest(goals)
-        ways = self.search.ways(goals.targets, every=True)[0]
+        ways = self.search.ways(self._aims(goals), every=True)[0]
         if not self.trusted:
             return self.edges.stories(Searches.join([self.vetted(ways[[0]], goals), ways]), goal)
         ways = self.edges.stories(ways, goal._replace(tolerance=_ROUGH_TOLERANCE))
@@ -109,15 +117,17 @@ class Inquiry:
 
     def lowest(self, radii: Array) -> Searches:
         """The point of least value within each radius."""
-        rugged = not self.trusted and self._survey()
-        found = Searches.join([self._lowest(radius, rugged) for radius in radii])
+        found = Searches.join([self._lowest(radius) for radius in radii])
         if self.trusted:
             found = self.exact.begin(found.points, found.targets, found.slopes)
         return replace(found, targets=found.values)
 
-    def _lowest(self, radius: float, rugged: bool) -> Searches:
+    def _lowest(self, radius: float) -> Searches:
         """Slopes stall at a kink or a jump. So ask for more, until the answer is at the radius."""
         found, tolerance = [self.search.lowest(radius)], self.search.exact.tolerance
+        if rugged := not self.trusted and self._survey():
+            self.census.settle(found[0].values[0])  # the scenarios that do worse are the best leads
+            self._survey()
 
         @cache
         def excess(target: float) -> float:
@@ -146,10 +156,7 @@ class Inquiry:
             margins = goal.margin(self.census.guesses[nearer])
             likeliest = np.argsort(-margins)[:_SUSPECTS]
             self.census.price(nearer[likeliest[margins[likeliest] > -self.census.error]])
-        edges = self.edges
-        if self.trusted:  # its known points were never priced, so they are no leads
-            edges = AtLeast(self.exact, self.rough, edges.known[:0], edges.known_values[:0])
-        found = edges.settle(found, goals, self._survey())
+        found = self.paid_edges.settle(found, goals, self._survey())
         # A failure of the pricer matters where the surrogate sees a better answer.
         points, values = self.exact.seen()
         if len(failed := points[np.isnan(values).any(axis=1)]):
@@ -171,6 +178,7 @@ class Inquiry:
                 self.rough, self.exact, found[reached], origin, start, self.trusted
             )
             shares[reached] = parts / (pnl[reached, None] + TINY)
+            shares[np.abs(shares) < TOLERANCE] = 0
             shares[np.abs(pnl) <= model.tolerance_.sum()] = np.nan
             if model.from_table_ and model.surrogate_:
                 errors[reached] = model.surrogate_.errors(scenarios[reached])

@@ -15,10 +15,9 @@ Interval: TypeAlias = tuple[float | None, float | None]
 Setting = TypeVar("Setting")
 
 _VOLATILITY_NAME = re.compile(r"vol|vix|sigma|(^|[\W_])iv($|[\W_])", re.I)
-_RATE_NAME = re.compile(r"(^|[\W_])(r|ir|rates?|yields?|spreads?|\d+ ?(y|yr|m|mo))($|[\W_])", re.I)
-_NAMED_RATE = (
-    20  # percent; above it, a name such as "IR" or "3M" is a stock's, and bp stay positive
-)
+_RATE_NAME = re.compile(r"(^|[\W_])(rate|yield|spread)s?($|[\W_\d])", re.I)
+_RATE_CODE = re.compile(r"(^|[\W_])(r|ir|\d+ ?(y|yr|m|mo))($|[\W_])", re.I)
+_HIGHEST_PERCENT = 20  # above it, a code such as "IR" or "3M" names a stock
 _LARGEST_RATE = 2  # above it, a column of that shape is as often a stock that has crashed
 _ZERO_IN_SIGHT = 10  # standard deviations; further off, logs and levels have the same shape
 _DECISIVE = 2  # a log-likelihood ratio
@@ -60,9 +59,9 @@ def _interval(pair: Interval, name: str) -> tuple[float, float]:
 
 def _is_price(column: Array, label: Hashable) -> bool:
     """A positive column is, unless it is named as a rate or is small and normal in levels."""
-    if column.min() <= 0 or _VOLATILITY_NAME.search(str(label)):
+    if column.min() <= 0 or _VOLATILITY_NAME.search(name := str(label)):
         return bool(column.min() > 0)
-    if column.mean() < _NAMED_RATE and _RATE_NAME.search(str(label)):
+    if _RATE_NAME.search(name) or (_RATE_CODE.search(name) and column.mean() < _HIGHEST_PERCENT):
         return False
     if column.mean() > min(_LARGEST_RATE, _ZERO_IN_SIGHT * column.std()):
         return True

@@ -33,7 +33,7 @@ from kfin.pricing.reverse.design import (
     reach,
 )
 from kfin.pricing.reverse.draws import draw_on_level, draw_past_jump
-from kfin.pricing.reverse.inquiry import Inquiry
+from kfin.pricing.reverse.inquiry import TOLERANCE, Inquiry
 from kfin.pricing.reverse.limits import Interval, read_limits
 from kfin.pricing.reverse.result import StressResult
 from kfin.pricing.reverse.space import ScenarioSpace
@@ -54,7 +54,7 @@ MAX_STRESS_COLUMNS = 5_000  # risk factors in a reverse stress test
 MAX_STRESS_TARGETS = 100_000  # targets in one reverse stress test
 CHECKS = 200  # a loss that none of so many scenarios shows is in under 1.5% of them
 
-_TOLERANCE, _NOISE_BAND = 1e-7, 3  # of the spread of the book's values; or so many times its noise
+_NOISE_BAND = 3  # times a pricer's noise: how close it comes to a target
 _BUMPS = (1e-6, 0.3)  # standard deviations: for an exact pricer, and for the noisiest
 _FLAT = 1e-12  # of the book's value: a smaller spread is rounding
 _STALE = 1e-6  # of the spread: a book whose surrogates have moved further has been fitted again
@@ -83,7 +83,7 @@ class ReverseStress(Model):
         They limit the search; the scenarios and the origin are priced as they are.
     fixed : dict, optional
         ``{column: value}``. The distance counts the move to that value too.
-    origin : (D,), optional
+    origin : (D,) or dict, optional
         Today's market, from which moves and losses are measured; by default the scenarios' mean.
     kinds : dict, optional
         ``{column: "price", "volatility" or "rate"}``. A rate moves in levels and may be negative.
@@ -115,7 +115,7 @@ class ReverseStress(Model):
 
     bounds: Mapping[Hashable, Interval] | pd.Series | pd.DataFrame | None
     fixed: Mapping[Hashable, float] | pd.Series | None
-    origin: Table | None
+    origin: Table | Mapping[Hashable, float] | None
     kinds: Mapping[Hashable, str] | pd.Series | None
     checks: int
     n_jobs: int | None
@@ -134,6 +134,7 @@ class ReverseStress(Model):
     known_prices_: Annotated[Array, "K P"]
     spread_: Annotated[Array, "P"]
     tolerance_: Annotated[Array, "P"]
+    in_ticks_: bool  # whether its noise is only rounding
     bump_: float
     n_calls_: int
     seed_: int
@@ -145,7 +146,7 @@ class ReverseStress(Model):
         *,
         bounds: Mapping[Hashable, Interval] | None = None,
         fixed: Mapping[Hashable, float] | None = None,
-        origin: Table | None = None,
+        origin: Table | Mapping[Hashable, float] | None = None,
         kinds: Mapping[Hashable, str] | None = None,
         checks: int = CHECKS,
         cache: Cache = None,
@@ -204,11 +205,12 @@ class ReverseStress(Model):
         else:
             lesson = learn_table(table_prices(scenarios, prices), space, known, table)
 
-        self.surrogate_, self.known_, self.known_prices_, self.prices_, noise = lesson
+        self.surrogate_, self.known_, self.known_prices_, self.prices_, noise = lesson[:5]
+        self.in_ticks_ = lesson.in_ticks
         spread = self.known_prices_.std(axis=0)
         spread = np.where(spread > _FLAT * np.abs(self.known_prices_[0]), spread, 1.0)
         self.spread_ = 2 ** np.floor(np.log2(spread))  # dividing by it loses no digit
-        self.tolerance_ = np.maximum(_TOLERANCE * self.spread_, _NOISE_BAND * noise)
+        self.tolerance_ = np.maximum(TOLERANCE * self.spread_, _NOISE_BAND * noise)
         self.bump_ = float(np.clip(_NOISE_BAND * np.sqrt(noise / self.spread_).max(), *_BUMPS))
         self.is_scalar_ = np.asarray(calls.prices if calls else prices).ndim < 2
         self.columns_, self.instruments_ = columns, column_labels(prices)
@@ -222,7 +224,8 @@ class ReverseStress(Model):
     ) -> Array:
         if self.origin is None:
             return space.snap(np.where(space.scale > 0, table.mean(axis=0), space.centre)[None])[0]
-        origin = as_finite(match_columns(self.origin, columns, "origin"), "origin")
+        given = pd.Series(self.origin) if isinstance(self.origin, Mapping) else self.origin
+        origin = as_finite(match_columns(given, columns, "origin"), "origin")
         if origin.shape not in ((len(space.centre),), (1, len(space.centre))):
             raise ValueError(f"origin has shape {origin.shape}; pass {len(space.centre)} values.")
         return origin.flatten()

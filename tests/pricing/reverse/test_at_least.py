@@ -81,6 +81,53 @@ def test_no_given_scenario_that_meets_a_target_is_more_plausible(seed, table):
     assert table or (pricer(result.scenarios) <= targets + 1e-4).all()
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_the_nearest_of_several_regions_is_found_though_no_scenario_shows_it(seed):
+    scenarios, weights = market(2_000, 8, seed), np.random.default_rng(seed).normal(0, 0.5, 8)
+
+    def smooth(x):
+        return (x - 100) @ weights
+
+    def nearest(column, barrier, size):
+        past = {"type": "ineq", "fun": lambda x: [barrier - x[column], size - 42 - smooth(x)]}
+        return minimize(lambda x: distances(scenarios, x[None])[0], [95] * 8, constraints=past).fun
+
+    result = reverse_stress(lambda x: smooth(x) - (x[:, :2] < 91) @ [30, 36], scenarios, [-42])
+    both = distances(scenarios, np.r_[91, 91, [100] * 6][None])[0]
+    assert result.distance <= 1.005 * min(nearest(0, 91, 30), nearest(1, 91, 36), both)
+
+
+def test_the_worst_loss_runs_along_a_narrow_band():
+    def pricer(x):
+        return x.mean(axis=1) - 100 - 50 * (np.abs(x[:, 0] - 94.25) < 0.25)
+
+    scenarios = market(5_000, 3)
+    worst = ReverseStress(pricer).fit(scenarios).worst_loss(2.5)
+    assert worst.value <= pricer(scenarios[distances(scenarios, scenarios) <= 2.5]).min()
+
+
+@pytest.mark.parametrize("tick", [0.01, 0.5, 2])
+def test_a_price_in_ticks_is_never_short_of_its_target(tick):
+    scenarios, targets = market(1_000, 1), np.array([90.003, 92.7])
+    result = reverse_stress(lambda x: tick * np.round(x[:, 0] / tick), scenarios, targets)
+    edges = tick * (np.floor(targets / tick) + 0.5)
+    assert (result.value <= targets).all()
+    assert np.allclose(result.distance, [score(scenarios, 0, edge) for edge in edges], rtol=3e-3)
+
+
+@pytest.mark.parametrize("noise", [0.25, 0.75])
+def test_lucky_draws_of_a_simulated_price_make_no_scenario_plausible(noise):
+    scenarios, rng = market(3_000, 4), np.random.default_rng(1)
+    result = reverse_stress(lambda x: rng.normal(x.mean(axis=1), noise), scenarios, [94])
+    assert result.scenarios.mean() == pytest.approx(94, abs=noise)
+
+
+def test_a_stock_or_a_volatility_is_no_rate_whatever_its_name():
+    scenarios = pd.DataFrame(market(99, 4) / [1, 1, 500, 100], columns=["IR", "3M", "vol 1y", "1y"])
+    moves = ReverseStress(lambda x: x[:, 0]).fit(scenarios).summary()["moves"]
+    assert moves.tolist() == ["in logs"] * 3 + ["in levels"]
+
+
 def test_the_other_questions_see_past_a_jump():
     scenarios = market(2_000, 4)
     stress = ReverseStress(lambda x: knock_in(x) - 50 * (x[:, 2] > 112)).fit(scenarios)
@@ -162,9 +209,7 @@ def test_a_flag_keeps_its_values():
 
 def test_moves_are_from_the_origin_that_the_result_names():
     scenarios, today = pd.DataFrame(market(300, 2) + 3, columns=["a", "b"]), {"b": 100, "a": 100}
-    result = reverse_stress(
-        lambda x: 1e4 * x @ [1, 3], scenarios, losses=[1e5], origin=pd.Series(today)
-    )
+    result = reverse_stress(lambda x: 1e4 * x @ [1, 3], scenarios, losses=[1e5], origin=today)
     story = result.story().loc[0]
     assert story.index.tolist() == ["b", "a"] and story["PnL"].sum() == pytest.approx(-1e5)
     assert 1e4 * story["move"] @ [3, 1] == pytest.approx(-1e5)
