@@ -1,7 +1,6 @@
 """Checks of the series, paths and per-asset values that this package takes."""
 
-from collections.abc import Hashable, Mapping
-from typing import TypeAlias
+from collections.abc import Hashable
 
 import numpy as np
 import pandas as pd
@@ -15,8 +14,7 @@ from kfin.checks import (
     match_columns,
 )
 from kfin.data.history import TRADING_DAYS, Trust, as_history
-
-PerAsset: TypeAlias = Table | Mapping[Hashable, float]
+from kfin.finance.strategy import PerAsset
 
 
 class _TimedPaths(np.ndarray):

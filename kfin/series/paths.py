@@ -230,7 +230,11 @@ class PathModel(Model):
         seed: Seed,
         rewind: int = 0,
     ) -> Array:
-        """The last `kept` rows of paths that leave the history `rewind` dates before its end."""
+        """The last `kept` rows of paths that leave the history `rewind` dates before its end.
+
+        A `correlation` reorders the noise once the joint maps are undone. The same noise is also
+        run as it came, for the law that each column must keep at the horizon.
+        """
         check_fitted(self, "prices_")
         history, n_assets = self._stages[0], len(self.kinds_)
         check_result_size(n, kept, n_assets)

@@ -11,6 +11,7 @@ from scipy.special import entr
 from kfin.checks import Array
 from kfin.finance.matrices import Matrices, as_correlations, batches, upper_entries
 from kfin.parallel import one_blas_thread, progress
+from kfin.rkhs.scaling import standardised
 
 MIN_SIZE = 4  # with fewer assets, there is no hierarchy or spectrum to describe
 
@@ -48,7 +49,7 @@ def cophenetic_correlations(entries: Array, method: str) -> Array:
     """How well a dendrogram's heights match the distances sqrt(2 (1 - C)), for each row."""
     distances = np.sqrt(2 * np.maximum(1 - entries, 0))
     heights = np.stack([cophenet(linkage(row, method)) for row in distances])
-    return (_standardised(distances) * _standardised(heights)).mean(axis=1)
+    return (standardised(distances.T) * standardised(heights.T)).mean(axis=0)
 
 
 def spanning_trees(matrices: Array) -> tuple[NDArray[np.int64], Array]:
@@ -74,18 +75,11 @@ def spanning_trees(matrices: Array) -> tuple[NDArray[np.int64], Array]:
     return degrees, edges
 
 
-def _standardised(rows: Array) -> Array:
-    centred = rows - rows.mean(axis=1, keepdims=True)
-    return centred / np.maximum(centred.std(axis=1, keepdims=True), 1e-12)
-
-
 def _features(matrices: Array) -> dict[str, Array]:
     size = matrices.shape[-1]
     entries = upper_entries(matrices)
-    low, high = np.sort(entries)[
-        :, np.rint(np.array([0.01, 0.99]) * (entries.shape[1] - 1)).astype(int)
-    ].T
-    scores = _standardised(entries)
+    low, high = np.quantile(entries, [0.01, 0.99], axis=1, method="nearest")
+    scores = standardised(entries.T).T
     values, first = spectra(matrices)
     shares = np.maximum(values, 0) / size
     degrees, edges = spanning_trees(matrices)

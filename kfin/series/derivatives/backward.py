@@ -17,10 +17,11 @@ from kfin.checks import (
     check_number,
     check_result_size,
 )
+from kfin.finance.strategy import PerAsset
 from kfin.results import ShownAsTable
 from kfin.rkhs.kernels import profile, squared_distances
 from kfin.rkhs.solve import solve
-from kfin.series.inputs import PerAsset, as_paths, per_asset, steps_in_a_year
+from kfin.series.inputs import as_paths, per_asset, steps_in_a_year
 
 _KERNEL = "matern"
 _LENGTH_SCALE = 2.0  # in standard deviations

@@ -13,10 +13,11 @@ from numpy.typing import NDArray
 
 from kfin.checks import Array, Seed, Table, check_count, check_number, check_seed
 from kfin.data.history import Trust
+from kfin.finance.strategy import PerAsset
 from kfin.finance.tail import expected_shortfall, value_at_risk
 from kfin.parallel import map_jobs, one_blas_thread
 from kfin.results import ShownAsTable, draw
-from kfin.series.inputs import PerAsset, as_series, as_weights
+from kfin.series.inputs import as_series, as_weights
 from kfin.series.kinds import read_kinds
 from kfin.series.maps.garch import Garch
 from kfin.series.maps.returns import LogReturns

@@ -1,9 +1,10 @@
 """A portfolio's returns along simulated paths."""
 
 from kfin.checks import Array, Labels, Table
+from kfin.finance.strategy import PerAsset
 from kfin.finance.tail import expected_shortfall as expected_shortfall
 from kfin.finance.tail import value_at_risk as value_at_risk
-from kfin.series.inputs import PerAsset, as_paths, as_weights
+from kfin.series.inputs import as_paths, as_weights
 
 
 def portfolio_returns(
