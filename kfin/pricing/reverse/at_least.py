@@ -68,8 +68,9 @@ class AtLeast:
         some = np.unique(np.linspace(len(found) - 1, 0, _EXPLORED if rugged else 1).astype(int))
         extra, milder = np.zeros(len(found), int), None
         extra[mildest[some]] = _REGIONS // max(len(some), 2) if rugged else 1
-        # One that is past its target was left by a jump; one of several may do better to pass it.
-        found.stuck[:] |= goals.margin(found.values) > _OVERSHOT + 2 * np.max(self.noise)
+        # Slopes leave an answer too far out past a jump, on a wide tick, or with several targets.
+        slack = goals.margin(found.values) + np.max(self.exact.tolerance) - 3 * np.max(self.noise)
+        found.stuck[:] |= goals.meets(found.values) & (slack > _OVERSHOT)
         found.stuck[:] |= goals.targets.shape[1] > 1
         for row in mildest[(self._beaten(found, goals) | found.stuck | (extra > 0))[mildest]]:
             goal = goals.row(row)

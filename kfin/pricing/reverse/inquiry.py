@@ -89,7 +89,7 @@ class Inquiry:
             census.check(self.model.checks)
         rows = census.priced & ~census.failed & ~np.isnan(self._given[:, 0])
         self.priced.append((self._given[rows], census.values[rows]))
-        return census.error > _RUGGED
+        return bool(census.error > _RUGGED)
 
     def closest(self, goals: Goal) -> Searches:
         """The nearest point that meets each goal, or the nearest miss."""
