@@ -8,7 +8,8 @@ import numpy as np
 from kfin.rkhs.conditioning import format1 as conditioning
 from kfin.rkhs.encoder import Space
 from kfin.rkhs.generation.generator import KernelGenerator
-from kfin.rkhs.regression.expansion import Expansion, Trend
+from kfin.rkhs.regression.expansion import Expansion
+from kfin.rkhs.regression.samples import Trend
 from kfin.rkhs.scaling import Scaling
 from kfin.storage import restore
 

@@ -3,6 +3,7 @@
 ========================  ==================================================
 ``gaussian``              exp(-r²/2)
 ``matern``                (1 + a + 2a²/5 + a³/15) exp(-a), with a = √7 r
+``matern32``              (1 + a) exp(-a), with a = √3 r
 ``inverse_multiquadric``  1 / √(1 + r²)
 ``exponential``           exp(-r), the default of the paper's authors
 ========================  ==================================================

@@ -18,8 +18,8 @@ from kfin.compiled import compiled
 
 Indices: TypeAlias = NDArray[np.intp]
 
-KERNELS = ("gaussian", "matern", "inverse_multiquadric", "exponential")
-GAUSSIAN, MATERN, INVERSE_MULTIQUADRIC, EXPONENTIAL = range(4)
+KERNELS = ("gaussian", "matern", "inverse_multiquadric", "exponential", "matern32")
+GAUSSIAN, MATERN, INVERSE_MULTIQUADRIC, EXPONENTIAL, MATERN32 = range(5)
 TILE = 256  # points evaluated together: their coordinates stay in the fastest cache
 FEW_POINTS = 24  # fewer than this do not fill the vector lanes, so the centres do
 
@@ -28,21 +28,16 @@ _inner = compiled(fastmath={"contract"}, _nrt=False, no_cpython_wrapper=True)
 _reordered = compiled(fastmath={"contract", "reassoc", "nsz"}, _nrt=False, no_cpython_wrapper=True)
 _inlined = compiled(forceinline=True, fastmath={"contract"}, no_cpython_wrapper=True)
 
-# The Chebyshev interpolant of exp on ±ln(2)/2, in rising powers. Its error is below rounding.
-_EXP = (
-    1.0,
-    1.0,
-    0.5000000000000019,
-    0.1666666666666668,
-    0.04166666666648795,
-    0.008333333333319589,
-    0.0013888888952352863,
-    0.00019841269890076403,
-    2.4801485441561313e-05,
-    2.755724088722987e-06,
-    2.763265472252779e-07,
-    2.5110049204818658e-08,
+_EXP_SERIES = tuple(1 / math.factorial(power) for power in range(13, -1, -1))  # exact on ±ln(2)/2
+# A rate, then the factors of exp(-r) by power of r = √(rate · s), or of 1/r at a cusp.
+_MATERNS = (
+    (7.0, 1.0, 1.0, 2 / 5, 1 / 15),  # smoothness 7/2, the roughest whose Hessian is itself smooth
+    (7.0, -7 / 10, -7 / 10, -7 / 30, 0.0),
+    (7.0, 49 / 60, 49 / 60, 0.0, 0.0),
+    (3.0, 1.0, 1.0, 0.0, 0.0),  # smoothness 3/2, which at long lengths is the cubic spline
+    (3.0, -3 / 2, 0.0, 0.0, 0.0),
 )
+_CUSPS = ((1.0, -1 / 2, 0.0, 0.0), (1.0, 0.0, 1 / 4, 1 / 4), (3.0, 9 / 4, 0.0, 0.0))
 _ROUNDER = 1.5 * 2.0**52  # adding it leaves the nearest integer in the lowest bits
 
 
@@ -63,12 +58,10 @@ def _decay(x: float) -> float:
     """exp(-x) for x >= 0. The C library's exp would keep the loops from vectorising."""
     x = min(x, 200.0)  # smaller values would breed subnormals, which are slow
     rounded = _ROUNDER - x * 1.4426950408889634
-    t = -x - (rounded - _ROUNDER) * 0.6931471805599453
-    square = t * t  # Estrin's scheme: three short chains, where Horner's has one long one
-    high = _EXP[8] + _EXP[9] * t + square * (_EXP[10] + _EXP[11] * t)
-    middle = _EXP[4] + _EXP[5] * t + square * (_EXP[6] + _EXP[7] * t)
-    low = _EXP[2] + _EXP[3] * t + square * (middle + square * square * high)
-    return (1.0 + (t + square * low)) * _power_of_two(rounded)  # type: ignore[call-arg]
+    rest, total = -x - (rounded - _ROUNDER) * 0.6931471805599453, 0.0
+    for coefficient in _EXP_SERIES:
+        total = total * rest + coefficient
+    return total * _power_of_two(rounded)  # type: ignore[call-arg]
 
 
 @_ordered
@@ -78,29 +71,25 @@ def profile(kernel: int, order: int | np.intp, values: Array) -> None:
         factor = (1.0, -0.5, 0.25)[order]
         for j in range(len(values)):
             values[j] = factor * _decay(0.5 * values[j])
-    elif kernel == MATERN:  # smoothness 7/2, the roughest whose Hessian is itself smooth
-        a, b, c, d = (
-            (1.0, 1.0, 2 / 5, 1 / 15),
-            (-7 / 10, -7 / 10, -7 / 30, 0.0),
-            (49 / 60, 49 / 60, 0.0, 0.0),
-        )[order]
-        for j in range(len(values)):
-            r = math.sqrt(7.0 * values[j])
-            values[j] = (a + r * (b + r * (c + r * d))) * _decay(r)
     elif kernel == INVERSE_MULTIQUADRIC:  # (1 + s)^(-1/2)
         a, b, c = ((1.0, 0.0, 0.0), (0.0, -0.5, 0.0), (0.0, 0.0, 0.75))[order]
         for j in range(len(values)):
             root = 1.0 / math.sqrt(1.0 + values[j])
             values[j] = root * (a + root * root * (b + root * root * c))
-    elif order == 0:  # exp(-r)
+    elif kernel == EXPONENTIAL and order == 0:  # exp(-r)
         for j in range(len(values)):
             values[j] = _decay(math.sqrt(values[j]))
-    else:  # at its cusp the derivatives are taken as 0
-        a, b, c = (0.0, 0.25, 0.25) if order == 2 else (-0.5, 0.0, 0.0)
+    elif kernel == EXPONENTIAL or (kernel == MATERN32 and order == 2):  # 0 where they are infinite
+        rate, a, b, c = _CUSPS[order - 1 if kernel == EXPONENTIAL else 2]
         for j in range(len(values)):
-            r = math.sqrt(values[j])
+            r = math.sqrt(rate * values[j])
             inverse = 1.0 / r if r > 1e-10 else 0.0
             values[j] = inverse * (a + inverse * (b + inverse * c)) * _decay(r)
+    else:
+        rate, a, b, c, d = _MATERNS[order if kernel == MATERN else 3 + order]
+        for j in range(len(values)):
+            r = math.sqrt(rate * values[j])
+            values[j] = (a + r * (b + r * (c + r * d))) * _decay(r)
 
 
 @_inner
@@ -134,6 +123,17 @@ def _add(factor: float, row: Array, out: Array) -> None:
         out[j] += factor * row[j]
 
 
+@compiled(fastmath={"contract", "reassoc", "nsz"}, _nrt=False)
+def transform(matrix: Array, X: Array, out: Array) -> None:
+    """`matrix @ X.T`, rounded in one way with any BLAS: the least variances magnify a last bit."""
+    for a in range(len(matrix)):
+        for i in range(len(X)):
+            total = 0.0
+            for d in range(X.shape[1]):
+                total += X[i, d] * matrix[a, d]
+            out[a, i] = total
+
+
 @_ordered
 def lift(places: Array, curvature: float, heights: Array) -> None:
     """Replace u, in all rows of `places` but the last, by its place on a sphere (see `Metric`)."""
@@ -147,7 +147,7 @@ def lift(places: Array, curvature: float, heights: Array) -> None:
             last[j] += places[a, j] * places[a, j]
     for j in range(len(heights)):
         heights[j] = math.sqrt(1.0 + curvature * curvature * last[j])
-        last[j] *= -curvature / (heights[j] * (1.0 + heights[j]))
+        last[j] = -curvature * last[j] / (heights[j] * (1.0 + heights[j]))
     for a in range(len(places) - 1):
         for j in range(len(heights)):
             places[a, j] /= heights[j]

@@ -42,7 +42,7 @@ class Scaling:
 
     def standardise(self, rows: Array) -> Array:
         """(rows - mean) / scale, and 0 in constant columns."""
-        return (rows - self.mean) / np.where(self.scale, self.scale, np.inf)
+        return (rows - self.mean) * self.inverse_scale
 
     def restore(self, standard: Array) -> Array:
         """Standardised rows, back in their units."""

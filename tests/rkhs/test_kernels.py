@@ -8,13 +8,15 @@ from kfin.rkhs.kernel_map import KernelMap
 from kfin.rkhs.kernels import KERNELS, expand, gram, gram_gradient, profile
 from kfin.rkhs.regression.likelihood import Slope
 from kfin.rkhs.regression.metric import Block, Lifted, Metric
-from kfin.rkhs.regression.solvers import Samples, System
+from kfin.rkhs.regression.samples import Samples, Trend
+from kfin.rkhs.regression.solvers import System
 from kfin.rkhs.solve import pick_centres, solve
 
 ORACLES = {
     "gaussian": RBF(),
     "matern": Matern(nu=3.5),
     "inverse_multiquadric": RationalQuadratic(alpha=0.5),
+    "matern32": Matern(nu=1.5),
     "exponential": Matern(nu=0.5),
 }
 
@@ -78,7 +80,7 @@ def test_the_solve_survives_repeated_points_and_the_picked_centres_span_them():
 def curved_system():
     rng = np.random.default_rng(3)
     X = rng.normal(size=(25, 3))
-    samples = Samples(X, np.sin(X[:, :2]), np.column_stack([np.ones(25), X]))
+    samples = Samples(X, np.sin(X[:, :2]), Trend.of(X, 1))
     blocks = [Block.around(X, a, 0.5, 0.5) for a in np.split(rng.normal(size=(3, 3)), [1])]
     return System(Metric("matern", blocks), 1e-2, samples), samples
 
@@ -89,19 +91,19 @@ def test_leave_one_out_residuals_match_refitting():
         rest = samples.take(np.delete(np.arange(25), row))
         refit, point = System(system.metric, system.ridge, rest), samples.take([row])
         guess = Lifted(system.metric, point.X).gram(refit.lifted) @ refit.solution.coefficients
-        guess += point.trend @ refit.solution.trend
+        guess += point.terms @ refit.solution.trend
         assert_allclose(system.solution.residuals[[row]], point.Y - guess, atol=1e-11)
-        assert_allclose(system.solution.variances[[row]], refit.variance(point.X, point.trend))
+        assert_allclose(system.solution.variances[[row]], refit.variance(point.X))
 
 
 def test_a_redundant_trend_changes_nothing():
     system, samples = curved_system()
-    doubled = Samples(samples.X, samples.Y, np.hstack([samples.trend, samples.trend]))
+    doubled = Samples(samples.X, samples.Y, Trend(1, np.tile(samples.trend.mixing, 2)))
     residuals = System(system.metric, system.ridge, doubled).solution.residuals
     assert_allclose(residuals, system.solution.residuals, atol=1e-10)
 
 
-@pytest.mark.parametrize("turning", [0, 1, 2])
+@pytest.mark.parametrize("turning", [False, True])
 def test_likelihood_gradient_matches_differences(turning):
     slope = Slope(curved_system()[0], shape=True, turning=turning, free_ridge=True)
     position = np.random.default_rng(4).normal(0, 0.2, len(slope.paces))

@@ -11,51 +11,16 @@ from kfin.checks import Array
 from kfin.rkhs.kernels import MANY_OUTPUTS, WIDE, KernelSum, Term, expand, gram
 from kfin.rkhs.regression.derivatives import derivative
 from kfin.rkhs.regression.metric import Lifted, Metric
-from kfin.rkhs.regression.solvers import Samples, Solution, System
-from kfin.rkhs.scaling import Scaling, principal_axes
+from kfin.rkhs.regression.samples import Samples, Trend
+from kfin.rkhs.regression.solvers import Solution, System
+from kfin.rkhs.scaling import Scaling
 from kfin.rkhs.solve import pick_centres
 from kfin.storage import storable
 
-_TREND_SHARE = 0.7  # of the rows: the most terms that a trend may have
-_NULL_TERM = 1e-12  # of the largest variance: a sum of monomials that the data cannot see
 _FEW_AXES = 3  # along more, a block needs nearly all its centres
 _ROUNDING = 6e-16  # of a unit variance
 _WORTH_A_SHORTCUT = 0.7  # of the centres
 _SOLVED_ROWS = 1024  # at a time: fewer leave a triangular solve short of its full speed
-
-
-@storable()
-@dataclass(frozen=True, eq=False)
-class Trend:
-    """Independent sums of the monomials of standardised inputs: `mixing` has one per column."""
-
-    degree: int
-    mixing: Annotated[Array, "monomials terms"]
-
-    @classmethod
-    def of(cls, x: Array, degree: int | None) -> Self:
-        """The degree falls until the trend leaves enough of the data to the kernels."""
-        if degree is None:
-            return cls(0, np.zeros((x.shape[1] + 1, 0)))
-        width = int(x.any(axis=0).sum())
-        sizes = [1, 1 + width, (1 + width) * (2 + width) // 2]
-        while degree > 0 and sizes[degree] > _TREND_SHARE * len(x):
-            degree -= 1
-        variances, directions = principal_axes(_monomials(x, degree))
-        kept = variances > _NULL_TERM * variances[0]
-        return cls(degree, directions[:, kept] / np.sqrt(variances[kept]))
-
-    def __call__(self, x: Array) -> Array:
-        return _monomials(x, self.degree) @ self.mixing
-
-
-def _monomials(x: Array, degree: int) -> Array:
-    """The columns x (zero at degree 0), 1 and, at degree 2, the products xᵢxⱼ with i <= j."""
-    columns = [x * (degree > 0), np.ones((len(x), 1))]
-    if degree == 2:
-        first, second = np.triu_indices(x.shape[1])
-        columns.append(x[:, first] * x[:, second])
-    return np.hstack(columns)
 
 
 @storable()
@@ -162,10 +127,10 @@ class Expansion:
 
     def deviations(self, Z: Array) -> Array:
         """(N, P) expected errors: the power function, scaled to the leave-one-out residuals."""
-        samples = Samples(self.centres, np.zeros((len(self.centres), 1)), self.trend(self.centres))
+        samples = Samples(self.centres, np.zeros((len(self.centres), 1)), self.trend)
         system, x = System(self.metric, self.ridge, samples), self.scaling.standardise(Z)
         pieces = np.array_split(x, 1 + len(x) // _SOLVED_ROWS)
-        variances = np.concatenate([system.variance(rows, self.trend(rows)) for rows in pieces])
+        variances = np.concatenate([system.variance(rows) for rows in pieces])
         return np.outer(np.sqrt(variances), self.error_scale)
 
 
@@ -173,7 +138,7 @@ def _shortcuts(solution: Solution, coefficients: Array) -> dict[int, tuple[np.nd
     """Along a few axes, most of a smooth kernel's centres are sums of the others, to rounding."""
     lifted, found = Lifted(solution.metric, solution.centres), {}
     for number, (part, heights) in enumerate(zip(lifted.parts, lifted.heights, strict=True)):
-        if len(part) > _FEW_AXES + 1 or solution.metric.kernel == "exponential":
+        if len(part) > _FEW_AXES + 1 or solution.metric.kernel in ("exponential", "matern32"):
             continue
         matrix = gram(solution.metric.kernel, part.T, part.T)
         rows, upper = pick_centres(matrix, _ROUNDING)

@@ -32,15 +32,10 @@ def slopes(system: System) -> tuple[Array, Array, Array, float]:
     by_place, by_height = lifted.pullback(loads)
     by_transform = lifted.by_axis(by_place, by_height) @ X
     # Stretching u and flattening its sphere by one factor only stretches the places.
-    stretch = np.vecdot(by_transform, _stacked(system.metric)) - np.vecdot(by_place, lifted.places)
+    stretch = np.vecdot(by_transform, system.metric.stacked) - np.vecdot(by_place, lifted.places)
     by_curvature = np.add.reduceat(stretch, lifted.starts)
     by_weight = np.vecdot(by_height, lifted.heights) / 2
     return by_transform, by_curvature, by_weight, loads.trace() * system.ridge
-
-
-def _stacked(metric: Metric) -> Array:
-    void = np.zeros((1, metric.blocks[0].transform.shape[1]))
-    return np.concatenate([rows for block in metric.blocks for rows in (block.transform, void)])
 
 
 class Slope:
@@ -48,23 +43,24 @@ class Slope:
 
     The position holds, for the whole metric, the logarithms of its scale, its bend and the ridge;
     those of each block's bend and weight and of each axis's length, which move only with `shape`;
-    and the entries of the axes, which move only in the last `turning` blocks.
+    and the entries of the axes, which move only with `turning`, in the last block and in those that
+    mix inputs.
     """
 
-    def __init__(self, start: System, shape: bool, turning: int, free_ridge: bool) -> None:
+    def __init__(self, start: System, shape: bool, turning: bool, free_ridge: bool) -> None:
         self.start, blocks, X = start, start.metric.blocks, start.samples.X
         self.starts, self.sizes = start.lifted.starts, start.lifted.sizes
-        self.stacked, self.moments = _stacked(start.metric), X.T @ X / len(X)
+        self.stacked, self.moments = start.metric.stacked, X.T @ X / len(X)
         self.bends = np.array([block.curvature for block in blocks]) * self._lengths(self.stacked)
         self.weights = np.array([block.weight for block in blocks])
         self.free_ridge, self.spare_ridge = free_ridge, max(start.ridge - RIDGE_FLOOR, RIDGE_FLOOR)
         paces = [1, 1, free_ridge * _RIDGE_PACE, shape, shape * _WEIGHT_PACE, shape]
         counts = [1, 1, 1, len(blocks), len(blocks), len(self.stacked)]
         self.parts = [slice(*ends) for ends in pairwise(accumulate(counts))][2:]
-        for block in blocks[len(blocks) - turning :]:
-            paces += [_TURN * math.sqrt(np.vecdot(block.transform, block.transform).max()), 0]
+        for block in blocks:
+            turns = turning and (block is blocks[-1] or block.mixes)
+            paces += [turns * _TURN * block.lengths.max(), 0]
             counts += [block.transform.size, X.shape[1]]
-        self.turned = slice(self.starts[-turning] if turning else len(self.stacked), None)
         self.paces = np.repeat(paces, counts)
 
     def _lengths(self, stacked: Array) -> Array:
@@ -77,9 +73,8 @@ class Slope:
         factors = np.exp(moves[:first_entry])
         scale, bend, raised = factors[:3].tolist()
         bends, weights, axes = (factors[part] for part in self.parts)
-        stacked, stretch = self.stacked.copy(), scale * axes[:, None]
-        stacked[self.turned] += moves[first_entry:].reshape(-1, stacked.shape[1])
-        stacked *= stretch
+        stretch = scale * axes[:, None]
+        stacked = (self.stacked + moves[first_entry:].reshape(self.stacked.shape)) * stretch
         lengths, weights = self._lengths(stacked), weights * self.weights
         weights /= weights.sum()
         ridge = min(RIDGE_FLOOR + self.spare_ridge * raised, RIDGE_CEILING)
@@ -99,7 +94,7 @@ class Slope:
             by_axis = np.vecdot(by_transform, stacked)
             whole = by_axis.sum(), by_bend.sum(), by_ridge * (1 - RIDGE_FLOOR / ridge)
             by_weight -= weights * by_weight.sum()
-            by_entry = (by_transform * stretch)[self.turned].ravel()
+            by_entry = (by_transform * stretch).ravel()
             return np.concatenate([whole, by_bend, by_weight, by_axis, by_entry]) * self.paces
 
         return system, gradient

@@ -11,6 +11,7 @@ mostly do, so they extrapolate far better.
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import accumulate
 from typing import Annotated, Self
 
@@ -18,7 +19,7 @@ import numpy as np
 
 from kfin.checks import Array
 from kfin.rkhs import loops
-from kfin.rkhs.kernels import WIDE, gram, kernel_number
+from kfin.rkhs.kernels import WIDE, gram, kernel_number, plain
 from kfin.storage import storable
 
 
@@ -42,9 +43,23 @@ class Block:
         """The block in which κ|u| is `bend` at the typical row of X."""
         return cls(np.ascontiguousarray(transform), bend / typical_length(X, transform), weight)
 
-    def bend(self, X: Array) -> float:
-        """κ|u| at the typical row of X."""
-        return self.curvature * typical_length(X, self.transform)
+    @property
+    def mixes(self) -> bool:
+        """Whether its axes are more than a choice of inputs."""
+        return np.count_nonzero(self.transform) > len(self.transform)
+
+    @property
+    def lengths(self) -> Array:
+        """Those of its axes."""
+        return np.sqrt(np.vecdot(self.transform, self.transform))
+
+    def trimmed(self, least: float) -> Self:
+        """The same on orthogonal axes, without those under `least` times the longest."""
+        axes, lengths = self.transform, self.lengths
+        if self.mixes:
+            _, lengths, axes = np.linalg.svd(axes, full_matrices=False)
+            axes *= lengths[:, None]
+        return replace(self, transform=axes[lengths >= least * lengths.max()])
 
 
 @storable()
@@ -54,6 +69,12 @@ class Metric:
 
     kernel: str
     blocks: Sequence[Block]
+
+    @cached_property
+    def stacked(self) -> Array:
+        """The transforms, one below the other, each followed by a void row."""
+        void = np.zeros((1, self.blocks[0].transform.shape[1]))
+        return np.concatenate([rows for block in self.blocks for rows in (block.transform, void)])
 
     def scaled(self, factor: float, bend: float = 1.0) -> Self:
         """The same shape with a length scale `factor` times shorter, and `bend` times as bent."""
@@ -76,9 +97,12 @@ class Lifted:
         self.sizes = [len(block.transform) + 1 for block in metric.blocks]
         *self.starts, total = accumulate(self.sizes, initial=0)
         self.places, self.heights = np.empty((total, len(X))), np.empty((len(self.sizes), len(X)))
+        if X.shape[1] > WIDE:
+            np.dot(metric.stacked, X.T, out=self.places)
+        else:
+            loops.transform(plain(metric.stacked), plain(X), self.places)
         self.parts = [self.places[a : a + n] for a, n in zip(self.starts, self.sizes, strict=True)]
         for block, part, heights in zip(metric.blocks, self.parts, self.heights, strict=True):
-            np.dot(block.transform, X.T, out=part[:-1])
             loops.lift(part, block.curvature, heights)
         self.roots = np.array([[math.sqrt(block.weight)] for block in metric.blocks])
         self.heights *= self.roots

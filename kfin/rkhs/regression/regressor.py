@@ -27,8 +27,8 @@ from kfin.compiled import over_row_blocks
 from kfin.parallel import progress
 from kfin.results import labelled
 from kfin.rkhs.kernels import BLOCK_VALUES, KERNELS, MANY_OUTPUTS, THREAD_ROWS, plain
-from kfin.rkhs.regression.expansion import Expansion, Trend
-from kfin.rkhs.regression.solvers import Samples
+from kfin.rkhs.regression.expansion import Expansion
+from kfin.rkhs.regression.samples import Samples, Trend
 from kfin.rkhs.regression.structures import Settings
 from kfin.rkhs.regression.tuning import tuned
 from kfin.rkhs.scaling import Scaling
@@ -53,7 +53,7 @@ class KernelRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
 
     Parameters
     ----------
-    kernel : "auto", "gaussian", "matern", "inverse_multiquadric" or "exponential"
+    kernel : "auto", "gaussian", "matern", "matern32", "inverse_multiquadric" or "exponential"
     length_scale : float, optional
         In standard deviations of the inputs. Giving it makes the kernel isotropic.
     regularization : float, optional
@@ -122,7 +122,7 @@ class KernelRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         scaling, spread = Scaling.of(points), Scaling.of(Y).scale
         x, units = scaling.standardise(points), np.where(spread, spread, 1.0)
         trend = Trend.of(x, self.degree)
-        samples = Samples(x, Y / units, trend(x))
+        samples = Samples(x, Y / units, trend)
         separate = not settings.isotropic and Y.shape[1] <= MANY_OUTPUTS
         groups = [slice(p, p + 1) for p in range(Y.shape[1])] if separate else [slice(None)]
         self.expansions_ = [

@@ -10,7 +10,8 @@ from scipy.linalg import blas, lapack, solve_triangular
 from kfin.checks import Array
 from kfin.parallel import progress
 from kfin.rkhs.regression.metric import Lifted, Metric
-from kfin.rkhs.solve import factorise, pick_centres, solve
+from kfin.rkhs.regression.samples import Samples
+from kfin.rkhs.solve import factorise, pick_centres
 
 _BATCH = 4096  # rows that a projection takes in at a time
 _QR_BLOCK = 48  # columns of LAPACK's blocked updates
@@ -18,38 +19,11 @@ _CHECKED_ROWS = 4000  # enough to know a projection's leave-one-out error to abo
 _SPARE_CANDIDATES = 2000  # rows, beyond the number of centres, that those are picked from
 _ROUNDING = 1e-14  # of a unit variance
 _ROUNDING_COST = 1e-14  # per unit of a coefficient: keeps rounding to a few percent of the error
+_PROBES, _BEYOND = 10, 1.5  # the outermost points, pushed out to where the rarest draws fall
+_CAUTION = 0.1  # of their expected error: at this share only a fit that blows up there loses
 _NULL_SINGULAR = 1e-13  # of the largest singular value
 _LEAST_SLACK = 1e-6  # of 1 - leverage, which is 0 at a point that alone fixes a term
 _LEAST_PRECISION = 1e-12  # likewise, as a share of the precision without a trend
-
-
-@dataclass(frozen=True)
-class Samples:
-    """Standardised inputs (N, D), outputs (N, P), and independent trend functions (N, T)."""
-
-    X: Array
-    Y: Array
-    trend: Array
-
-    def take(self, rows: np.ndarray | list[int]) -> "Samples":
-        return Samples(self.X[rows], self.Y[rows], self.trend[rows])
-
-    def thinned(self, count: int) -> "Samples":
-        """At most `count` rows, always the same ones."""
-        if count >= len(self.X):
-            return self
-        return self.take(np.sort(np.random.default_rng(0).permutation(len(self.X))[:count]))
-
-    def detrended(self) -> Array:
-        """What least squares on the trend leaves of the outputs."""
-        if not self.trend.size:
-            return self.Y
-        return self.Y - self.trend @ solve(self.trend.T @ self.trend, self.trend.T @ self.Y)
-
-    @cached_property
-    def columns(self) -> Array:
-        """The trend functions and then the outputs, as LAPACK wants them."""
-        return np.asfortranarray(np.hstack([self.trend, self.Y]))
 
 
 @dataclass(frozen=True)
@@ -94,7 +68,7 @@ class System:
     def __init__(self, metric: Metric, ridge: float, samples: Samples) -> None:
         self.metric, self.samples, self.lifted = metric, samples, Lifted(metric, samples.X)
         self.upper, self.ridge = factorise(self.lifted.gram_triangle(), ridge)
-        count, terms = samples.trend.shape
+        count, terms = samples.terms.shape
         white = self.whiten(samples.columns)
         self.basis, self._to_trend, sizes = _range(white[:, :terms])
         self._explained = self.basis.T @ white[:, terms:]
@@ -152,12 +126,20 @@ class System:
         rounding = _ROUNDING_COST * np.abs(self.solution.coefficients).max()
         return math.sqrt(self.left_out_error * implied) + float(rounding)
 
-    def variance(self, Z: Array, trend: Array) -> Array:
+    @cached_property
+    def risk(self) -> float:
+        """`error`, plus a share of the one that the Gaussian process expects beyond the data."""
+        X = self.samples.X
+        outermost = np.argsort(((self.metric.stacked @ X.T) ** 2).sum(axis=0))[-_PROBES:]
+        variance = self.variance(_BEYOND * X[outermost]).sum() / len(X)
+        return self.error + _CAUTION * math.sqrt(variance * self._energy.mean() / self._freedom)
+
+    def variance(self, Z: Array) -> Array:
         """The expected squared error at Z, in the units of `Solution.variances`."""
         lifted = Lifted(self.metric, Z)
         white = self.whiten(lifted.gram(self.lifted).T)
-        drift = trend @ self._to_trend - white.T @ self.basis
-        unknown = (lifted.heights**2).sum(axis=0) - np.vecdot(white.T, white.T)
+        drift = self.samples.trend(Z) @ self._to_trend - white.T @ self.basis
+        unknown = (lifted.heights**2).sum(axis=0) - np.einsum("mn,mn->n", white, white)
         return np.maximum(unknown, 0) + np.vecdot(drift, drift) + self.ridge
 
 
@@ -171,16 +153,12 @@ def project(metric: Metric, ridges: list[float], samples: Samples, count: int) -
     picked, upper = picked[:count], upper[:count, :count]
     centres = candidates.X[picked]
     anchors = Lifted(metric, centres)
-    terms, size = samples.trend.shape[1], samples.trend.shape[1] + len(centres)
+    terms, size = len(samples.trend), len(samples.trend) + len(centres)
     width = size + samples.Y.shape[1]
     triangle = np.zeros((width, width), order="F")
     for start in progress(range(0, len(samples.X), _BATCH), "Projecting"):
-        rows = slice(start, start + _BATCH)
-        batch = [
-            samples.trend[rows],
-            Lifted(metric, samples.X[rows]).gram(anchors),
-            samples.Y[rows],
-        ]
+        rows = samples.take(slice(start, start + _BATCH))
+        batch = [rows.terms, Lifted(metric, rows.X).gram(anchors), rows.Y]
         triangle = lapack.dtpqrt(0, min(width, _QR_BLOCK), triangle, np.hstack(batch))[0]
     trend_rows, kernel_rows = np.triu(triangle[:terms]), np.triu(triangle[terms:size, terms:])
     # In coordinates `upper @ c` the penalty c'Kc is a plain ridge.
@@ -190,7 +168,7 @@ def project(metric: Metric, ridges: list[float], samples: Samples, count: int) -
     trend_inverse = np.linalg.inv(trend_rows[:, :terms])
 
     checked = samples.thinned(_CHECKED_ROWS)
-    trend_scores = checked.trend @ trend_inverse
+    trend_scores = checked.terms @ trend_inverse
     scores = (
         Lifted(metric, checked.X).gram(anchors) - trend_scores @ trend_rows[:, terms:size]
     ) @ directions
@@ -205,5 +183,5 @@ def project(metric: Metric, ridges: list[float], samples: Samples, count: int) -
     ridge = min(ridges, key=lambda ridge: np.mean(solved(ridge)[1] ** 2))
     coefficients, residuals = solved(ridge)
     trend = trend_inverse @ (trend_rows[:, size:] - trend_rows[:, terms:size] @ coefficients)
-    variances = System(metric, ridge, candidates.take(picked)).variance(checked.X, checked.trend)
+    variances = System(metric, ridge, candidates.take(picked)).variance(checked.X)
     return Solution(metric, ridge, centres, coefficients, trend, checked.X, residuals, variances)

@@ -7,8 +7,9 @@ import numpy as np
 
 from kfin.parallel import one_blas_thread
 from kfin.rkhs.regression.likelihood import RIDGE_CEILING, RIDGE_FLOOR
-from kfin.rkhs.regression.solvers import Samples, Solution, System, project
-from kfin.rkhs.regression.structures import Search, Settings, fair_error, has_rows_for_structure
+from kfin.rkhs.regression.samples import Samples, Trend
+from kfin.rkhs.regression.solvers import Solution, System, project
+from kfin.rkhs.regression.structures import Search, Settings, has_rows_for_structure, optimism
 
 _LARGEST_EXACT = 3_000  # rows: past them, a solve takes seconds
 _DEFAULT_CENTRES = 1_000  # of a projection, beyond which more gain little
@@ -22,29 +23,34 @@ _NOISY = 1e-5  # or a ridge at which they have not: they may take detail for noi
 _LEAST_RIDGE = 1e-14  # the rounding of a Gram matrix with a unit diagonal
 _PROJECTION_RIDGES = np.geomspace(_LEAST_RIDGE, RIDGE_CEILING, 21).tolist()
 # The factors on the search kernel's scale at which each profile is about as wide.
-_WIDTHS = {"gaussian": 2.0, "matern": 0.7, "exponential": 0.3}
-_CONTENDER = 1.1  # times the best error: if the Matérn is within it, a rougher kernel may win
-_LAST_CLIMB = 11  # solves, once the profile is known
+_WIDTHS = {"gaussian": 2.0, "matern": 0.7, "matern32": 0.3, "exponential": 0.3}
+_CONTENDER = 1.1  # times the least risk: if a profile is within it, a rougher one may win
+_EX = "matern32"
+_BW = (1, 1 / 2)
+_LAST_CLIMB = 20  # solves, once the profile is known
 
-_COARSE_STEP, _FINE_STEP, _RIDGE_STEP = 1.5, 1.35, 30.0  # factors that just change the error
+# Factors that just change the error: on the scale, twice, on the bend and on the ridge.
+_COARSE_STEP, _FINE_STEP, _BEND_STEP, _RIDGE_STEP = 1.5, 1.35, 0.5, 30.0
 _WALK_STEPS, _WALK_GAIN = 8, 0.995  # a walk ends after these, or at a step that gains under 0.5%
 _SMOOTHED = 1e-4  # standard deviations by which a ridge visibly moves the fit off the data
 # What passing through the data may cost, as a factor on the error.
 _FREE, _NOISE_TEST, _WORTH_EXACTNESS = 1.02, 1.05, 1.5
 
-_error = attrgetter("error")
+_risk = attrgetter("risk")
 
 
 def tuned(samples: Samples, settings: Settings) -> Solution:
     """The solution on all rows, with whatever `settings` leave open chosen for it."""
     count, width = samples.X.shape
     rows = _MORE_TUNING_ROWS if count > _LARGEST_EXACT or width > _MANY_INPUTS else _TUNING_ROWS
-    needed = max(rows, min(_ROWS_PER_TREND_TERM * samples.trend.shape[1], _LARGEST_EXACT))
+    needed = max(rows, min(_ROWS_PER_TREND_TERM * len(samples.trend), _LARGEST_EXACT))
     tuning = samples.thinned(needed)
     # With too many inputs for a structure, one length scale is tuned on what the trend leaves.
     is_sparse = len(tuning.X) > rows and not has_rows_for_structure(tuning)
     if is_sparse:
-        tuning = Samples(samples.X, samples.detrended(), np.ones((count, 1))).thinned(rows)
+        tuning = Samples(
+            samples.X, samples.detrended(samples.Y), Trend.of(samples.X[:2], 0)
+        ).thinned(rows)
     with one_blas_thread:
         search = Search(tuning, settings)
         system = _polish(search, _pick_kernel(search, _scout(search)))
@@ -66,17 +72,17 @@ def _scout(search: Search) -> System:
     """The structure, from a few of the rows if they resolve the function."""
     samples = search.samples
     rows = _SCOUT_ROWS + _SCOUT_ROWS_PER_INPUT * samples.X.shape[1]
-    rows = max(rows, _ROWS_PER_TREND_TERM * samples.trend.shape[1])
+    rows = max(rows, _ROWS_PER_TREND_TERM * len(samples.trend))
     if len(samples.X) > 1.2 * rows:  # or nothing would be saved
         found = replace(search, samples=samples.thinned(rows)).structure()
-        if found.error < _UNRESOLVED * samples.detrended().std() and found.ridge < _NOISY:
+        if found.error < _UNRESOLVED * samples.detrended(samples.Y).std() and found.ridge < _NOISY:
             return search.solve(found.metric, found.ridge)
     return search.structure()
 
 
 def _pick_kernel(search: Search, candidate: System) -> System:
     """Try the smoother profile and the rougher ones, and climb on with the best."""
-    settings, found = search.settings, [candidate]
+    settings, best = search.settings, candidate
     ridge = _LEAST_RIDGE if candidate.ridge < 10 * RIDGE_FLOOR else candidate.ridge
 
     def swapped(kernel: str, bend: float = 1.0) -> System:
@@ -84,30 +90,32 @@ def _pick_kernel(search: Search, candidate: System) -> System:
         if settings.length_scale is not None:
             return search.solve(metric, ridge)
         start = search.solve(metric.scaled(_WIDTHS[kernel], bend), ridge)
-        return _walk(search, start, _COARSE_STEP, 1.0)
+        return _walk(search, start, scale=_COARSE_STEP)
 
     if settings.kernel is None:
-        found += [swapped("gaussian"), swapped("matern")]
-        if found[-1].error < _CONTENDER * min(map(_error, found)):
-            found.append(swapped("exponential"))
-        elif not settings.isotropic:  # a bounded function, such as a wave, needs no sphere
-            found.append(swapped("gaussian", bend=0.0))
-    best = min(found, key=_error)
+        best = min(best, swapped("gaussian"), key=_risk)
+        for kernel in ("matern", "matern32", "exponential"):
+            best = min(best, rougher := swapped(kernel), key=_risk)
+            if rougher.risk > _CONTENDER * best.risk:
+                break
+        if kernel == "matern" and not settings.isotropic:  # a wave, say, needs no sphere
+            best = min(best, swapped("gaussian", bend=0.0), key=_risk)
     if not settings.learns_structure(search.samples):
         return best
-    turning = 2 if len(best.metric.blocks) == 2 else 1  # an additive kernel's inputs stay apart
-    best = min(best, search.climb(best, _LAST_CLIMB, turning), key=fair_error)
-    return search.prune(best, joint=True)
+    climbed = search.climb(best, _LAST_CLIMB, turning=True)
+    return search.prune(min(best, climbed, key=lambda system: system.risk * optimism(system)))
 
 
 def _polish(search: Search, candidate: System) -> System:
-    """Walk the ridge and the length scale downhill in error."""
-    free_ridge, free_scale = search.settings.ridge is None, search.settings.length_scale is None
-    if free_ridge:
-        candidate = _walk(search, candidate, 1.0, _RIDGE_STEP)
-    if free_scale:
-        candidate = _walk(search, candidate, _FINE_STEP, 1.0)
-    if free_ridge and candidate.ridge > _LEAST_RIDGE:
+    """Walk the ridge, the bend and the length scale downhill in risk."""
+    settings = search.settings
+    if settings.ridge is None:
+        candidate = _walk(search, candidate, ridge=_RIDGE_STEP)
+    if any(block.curvature for block in candidate.metric.blocks):
+        candidate = _walk(search, candidate, bend=_BEND_STEP)
+    if settings.length_scale is None:
+        candidate = _walk(search, candidate, scale=_FINE_STEP)
+    if settings.ridge is None and candidate.ridge > _LEAST_RIDGE:
         candidate = _reproduce_if_exact(search, candidate)
     return candidate
 
@@ -126,21 +134,24 @@ def _reproduce_if_exact(search: Search, best: System) -> System:
             return best
         allowance = _WORTH_EXACTNESS
         if search.settings.kernel is None and search.settings.length_scale is None:
-            matern = search.solve(replace(best.metric, kernel="matern"), _LEAST_RIDGE)
-            options = [rough, *(_walk(search, s, _COARSE_STEP, 1.0) for s in (matern, *options))]
-    exact = min(options, key=_error)
+            matern = search.solve(replace(best.metric, kernel="matern32"), _LEAST_RIDGE)
+            options = [rough, *(_walk(search, s, scale=_COARSE_STEP) for s in (matern, *options))]
+    exact = min(options, key=_risk)
     return exact if exact.left_out_error < allowance * best.left_out_error else best
 
 
-def _walk(search: Search, best: System, scale_step: float, ridge_step: float) -> System:
+def _walk(
+    search: Search, best: System, scale: float = 1.0, bend: float = 1.0, ridge: float = 1.0
+) -> System:
+    """Divide by the given factors for as long as that helps, or else multiply by them."""
     for power in (-1, 1):
         start = best
         for _ in range(_WALK_STEPS):
-            ridge = min(max(best.ridge * ridge_step**power, _LEAST_RIDGE), RIDGE_CEILING)
-            if scale_step == 1 and ridge == best.ridge:
+            moved = min(max(best.ridge * ridge**power, _LEAST_RIDGE), RIDGE_CEILING)
+            if ridge != 1 and moved == best.ridge:
                 break
-            trial = search.solve(best.metric.scaled(scale_step**power), ridge)
-            if not trial.error < _WALK_GAIN * best.error:
+            trial = search.solve(best.metric.scaled(scale**power, bend**power), moved)
+            if not trial.risk < _WALK_GAIN * best.risk:
                 break
             best = trial
         if best is not start:
