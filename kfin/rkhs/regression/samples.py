@@ -32,6 +32,8 @@ class Trend:
         sizes = [1, 1 + width, (1 + width) * (2 + width) // 2]
         while degree > 0 and sizes[degree] > _TREND_SHARE * len(x):
             degree -= 1
+        if degree == 0:
+            return cls(0, np.eye(x.shape[1] + 1, 1, -x.shape[1]))
         variances, directions = principal_axes(_monomials(x, degree))
         kept = variances > _NULL_TERM * variances[0]
         return cls(degree, directions[:, kept] / np.sqrt(variances[kept]))

@@ -119,12 +119,13 @@ class System:
         """The geometric mean of `left_out_error` and of the error that the likelihood implies.
 
         The first is noisy. The second predicts each point from only those before it, so it
-        answers for sparse regions too, as beyond the data. Huge coefficients add to it, as their
-        rounding would make predictions rough and differ between processors.
+        answers for sparse regions too, but it counts for at least the first: straight stretches
+        would hide a kink from it. Huge coefficients add to the error, as their rounding would
+        make predictions rough and differ between processors.
         """
         implied = math.exp(self.deviance / 2) / math.sqrt(self._freedom)
         rounding = _ROUNDING_COST * np.abs(self.solution.coefficients).max()
-        return math.sqrt(self.left_out_error * implied) + float(rounding)
+        return math.sqrt(self.left_out_error * max(implied, self.left_out_error)) + float(rounding)
 
     @cached_property
     def risk(self) -> float:

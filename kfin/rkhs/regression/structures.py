@@ -105,7 +105,7 @@ class Search:
             found.append(turned := self._turn(separate, _TURNS))
         if width > 1 and turned.error > _SOLVED:
             found.append(self._split(self.climb(turned, _SHORT_CLIMB, turning=True)))
-            least = min(candidate.error for candidate in found)
+            least = min(map(fair_error, found))
             if width <= _WIDEST_ADDITIVE and _TURNED_FOR_GOOD * least > separate.error:
                 found.append(self._additive(separate, least))
         return min(found, key=fair_error)

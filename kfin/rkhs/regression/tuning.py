@@ -48,9 +48,8 @@ def tuned(samples: Samples, settings: Settings) -> Solution:
     # With too many inputs for a structure, one length scale is tuned on what the trend leaves.
     is_sparse = len(tuning.X) > rows and not has_rows_for_structure(tuning)
     if is_sparse:
-        tuning = Samples(
-            samples.X, samples.detrended(samples.Y), Trend.of(samples.X[:2], 0)
-        ).thinned(rows)
+        rest = Samples(samples.X, samples.detrended(samples.Y), Trend.of(samples.X, 0))
+        tuning = rest.thinned(rows)
     with one_blas_thread:
         search = Search(tuning, settings)
         system = _polish(search, _pick_kernel(search, _scout(search)))
