@@ -98,7 +98,7 @@ def chain_for(history: pd.DataFrame, kinds: list[str], maps: Chains) -> list[Map
     defaults: dict[str, list[Map]] = {
         "price": [LogReturns(), SharedGarch()] if is_long else [LogReturns()],
         "volatility": [Logs(), reversion, SharedGarch()] if is_long else [LogReturns()],
-        "rate": [CurveChanges(), SharedGarch()] if is_long else [Differences()],
+        "rate": [CurveChanges(), SharedGarch(drift=False)] if is_long else [Differences()],
     }
     own = _own_chains(history, maps)
     by_column = [own.get(name, defaults[kind]) for name, kind in zip(history, kinds, strict=True)]
@@ -107,6 +107,12 @@ def chain_for(history: pd.DataFrame, kinds: list[str], maps: Chains) -> list[Map
     if is_long and joint.count(common) > 1:
         return _side_by_side(by_column) + _side_by_side(joint)
     return _side_by_side(by_column)
+
+
+def to_learn(noise: pd.DataFrame, kinds: list[str], maps: Chains) -> pd.DataFrame:
+    """The noise that a generator learns: centred for rates, whose past trend misleads."""
+    is_centred = (np.array(kinds) == "rate") & ~noise.columns.isin(list(_own_chains(noise, maps)))
+    return noise - is_centred * noise.mean()
 
 
 def _own_chains(history: pd.DataFrame, maps: Chains) -> dict[Hashable, list[Map]]:

@@ -38,7 +38,7 @@ class Limits:
         widths = spread * np.sqrt(year) * np.maximum((ahead / year) ** 0.25, (ahead / year) ** 0.5)
         widths = limit * np.maximum(widths, np.sqrt(2 * (moves[-_STORM_ROWS:] ** 2).sum(axis=0)))
         bends = np.maximum(_KNEE * widths, np.abs(moves).max(axis=0))
-        drift = _SIDES * ahead * moves.mean(axis=0)
+        drift = np.maximum(_SIDES * ahead * moves.mean(axis=0), 0)  # only on its own side
         knees = start + _SIDES * (drift + bends)
         rooms = np.maximum(widths - drift - bends, _LEAST_ROOM * widths)
         capped = in_logs & (np.array(kinds) == "volatility")

@@ -27,7 +27,7 @@ from kfin.parallel import progress
 from kfin.results import Model, draw
 from kfin.series.dependence import MIN_DRAWS, Dependence, restore_laws
 from kfin.series.inputs import as_series, check_varies, timed
-from kfin.series.kinds import chain_for, read_kinds
+from kfin.series.kinds import chain_for, read_kinds, to_learn
 from kfin.series.limits import Limits
 from kfin.series.maps.base import Map, labelled_like
 from kfin.series.maps.chain import chain_of, fit_chain, invert, stages
@@ -58,7 +58,7 @@ class PathModel(Model):
         ``forward(series)`` and ``inverse(noise, past)`` will do; ``fit(series)`` is optional.
         By default prices go through `LogReturns`, `SharedGarch` and `CommonCorrelation`,
         volatilities through `Logs`, `Arma` and `SharedGarch`, and rates through `CurveChanges` and
-        `SharedGarch`. With 100 rows or fewer, each is a plain random walk.
+        `SharedGarch`, with no drift. With 100 rows or fewer, each is a plain random walk.
     noise : {"kernel", "gaussian", "student", "bootstrap"} or generator
         The source of new noise. A generator has ``fit(rows)`` and ``sample(n, rng=)``.
     kinds : dict, optional
@@ -131,7 +131,7 @@ class PathModel(Model):
         maps, noise = fit_chain(chain_for(history, kinds, self.maps), history)
         check_varies(noise, "The noise left by the maps")
         stream = np.random.default_rng(self.rng)
-        self.generator_ = fitted_source(self.noise, noise, stream)
+        self.generator_ = fitted_source(self.noise, to_learn(noise, kinds, self.maps), stream)
         self.prices_, self.kinds_, self.maps_, self.stream_ = history, kinds, maps, stream
         forget(self)
         return self
@@ -151,7 +151,8 @@ class PathModel(Model):
         check_fitted(self, "prices_")
         other = copy.copy(self)
         other.noise, other.stream_ = _checked_source(noise), copy.deepcopy(self.stream_)
-        other.generator_ = fitted_source(other.noise, self.noise_, other.stream_)
+        history = to_learn(self.noise_, self.kinds_, self.maps)
+        other.generator_ = fitted_source(other.noise, history, other.stream_)
         return other
 
     def sample(

@@ -155,7 +155,7 @@ def test_shared_garch_is_its_formula_and_finds_planted_terms():
     for day, z in enumerate(noise):
         returns[day] = sigma * z
         own, market = (np.where(z < 0, down, up) * abs(z) for up, down in (terms[:2], terms[2:4]))
-        slow += (abs(returns[day]) - slow) / 126
+        slow += (abs(returns[day]) - slow) / 63
         sigma = 1 / (0.015 + 1 / (0.02 + 0.03 * slow + sigma * (0.87 + own + market.mean())))
     shared = SharedGarch().fit(returns)
     np.testing.assert_allclose(shared.terms_, terms, atol=0.025)

@@ -143,6 +143,17 @@ def test_each_kind_keeps_its_nature(mixed):
     assert (PathModel(kinds=KINDS, rng=0).fit(mixed).scenarios(500, 10)["2y"] < 0).mean() > 0.2
 
 
+@pytest.mark.parametrize("rows", [80, 1000])
+def test_rates_do_not_go_on_with_their_past_trend(rows):
+    curve = pd.DataFrame(3 + np.random.default_rng(0).normal(-0.01, 0.04, (rows, 2)).cumsum(axis=0))
+    kinds = dict.fromkeys(curve, "rate")
+    for maps, drift in [(None, 0), ([Differences()], 60 * curve.diff().mean())]:
+        model = PathModel(maps, kinds=kinds, rng=0).fit(curve)
+        for each in (model, model.with_noise("gaussian")):
+            found = each.scenarios(4000, 60).mean() - curve.iloc[-1]
+            np.testing.assert_allclose(found, drift, atol=0.02)
+
+
 def test_maps_by_column_leave_the_default_to_the_others(mixed):
     model = PathModel({"VIX": [Logs(), Arma(1, 0)]}, "gaussian", kinds=KINDS).fit(mixed)
     assert model.summary().loc["VIX", "maps"] == "Logs, Arma"

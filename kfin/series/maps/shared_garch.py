@@ -9,21 +9,15 @@ from kfin.checks import Array
 from kfin.compiled import compiled
 from kfin.rkhs.scaling import Scaling
 from kfin.series.maps.base import VarianceMap
-from kfin.series.maps.likelihood import (
-    MEAN_SIZE,
-    TAILS,
-    USUAL_TAIL,
-    estimate,
-    first_variance,
-    student_misfit,
-)
+from kfin.series.maps.likelihood import MEAN_SIZE, estimate, first_variance, student_misfit
 from kfin.storage import storable
 
 _TERMS = ("own rises", "own falls", "market rises", "market falls", "beta", "slow", "omega")
 _CARRY = np.array([*[MEAN_SIZE / 2] * 4, 1, MEAN_SIZE, 1])  # the terms' means, at unit volatility
-_SLOW_RATE = 1 / 126  # the slow volatility remembers half a year of days
+_SLOW_RATE = 1 / 63  # the slow volatility remembers a quarter of days
 _LEAST_OMEGA = 0.005  # or the volatility of a resting price falls to nothing
-# Chosen on 20 US stocks before 2010: the damping, which costs no accuracy up to here, and the
+_TAIL = 1 / 10  # of the likelihood. If estimated, it collapses on quotes that often stand still
+# Chosen on 20 US stocks before 2010: the damping, which costs little accuracy, and the
 # prior, which is their estimates with a doubt wide enough for any other market.
 _DAMPING = 0.015
 _USUAL = np.array([0.04, 0.065, 0.04, 0.17, 0.88, 0.03, 0.005])
@@ -74,8 +68,13 @@ class SharedGarch(VarianceMap):
 
     It is a threshold GARCH (:math:`\pm` is the sign of :math:`Z`) in units of each asset's standard
     deviation :math:`s`, with three more parts. The whole market's shocks count. :math:`v` is a slow
-    volatility, the exponential mean of the moves' size over 126 rows. And the division makes a
+    volatility, the exponential mean of the moves' size over 63 rows. And the division makes a
     storm fade the faster the wilder it is. A weak prior steadies estimates from few data.
+
+    Parameters
+    ----------
+    drift : bool
+        Whether :math:`\mu` is the sample mean, or else 0.
 
     Examples
     --------
@@ -84,9 +83,13 @@ class SharedGarch(VarianceMap):
     array([0.01, 0.01, 0.01, 0.01])
     """
 
+    drift: bool
     scaling_: Scaling
     terms_: Annotated[Array, "7"]
     initial_volatility_: Annotated[Array, "D"]
+
+    def __init__(self, *, drift: bool = True) -> None:
+        self.drift = bool(drift)
 
     def _parameters(self) -> dict[str, Array | float]:
         shared = dict(zip(_TERMS, self.terms_, strict=True))
@@ -94,25 +97,24 @@ class SharedGarch(VarianceMap):
 
     def _fit(self, series: pd.DataFrame) -> None:
         values = np.array(series, order="C")
-        self.scaling_ = Scaling.of(values)
+        self.scaling_ = Scaling(self.drift * values.mean(axis=0), values.std(axis=0))
         standard = self.scaling_.standardise(values)
         # Halfway to the sample's, since an asset may open with a stretch of no moves.
         self.initial_volatility_ = np.sqrt((1 + first_variance(standard)) / 2)
         zeros, start = np.zeros(series.shape[1]), self._start()
 
-        def misfit(trial: Array) -> float:
-            terms = trial[:-1]
+        def misfit(terms: Array) -> float:
             noise, variances, _ = _recurse(standard[None], False, zeros, zeros + 1, terms, start)
             surprise = np.sum(((terms - _USUAL) / _DOUBT) ** 2) / 2
-            return student_misfit(noise[0], variances, trial[-1]).mean() + surprise / values.size
+            return student_misfit(noise[0], variances, _TAIL).mean() + surprise / values.size
 
         self.terms_ = estimate(
             lambda trials: list(map(misfit, trials)),
-            [[*_USUAL, USUAL_TAIL], [0.1, 0.1, 0.05, 0.05, 0.8, 0.05, 0.05, USUAL_TAIL]],
-            [(0, 1)] * (len(_TERMS) - 1) + [(_LEAST_OMEGA, 1), TAILS],
+            [_USUAL, [0.1, 0.1, 0.05, 0.05, 0.8, 0.05, 0.05]],
+            [(0, 1)] * (len(_TERMS) - 1) + [(_LEAST_OMEGA, 1)],
             "The shared GARCH fit",
-            ([*_CARRY, 0], 1 + 2 * _DAMPING),  # so volatility settles under twice the sample's
-        )[:-1]
+            (_CARRY, 1 + 2 * _DAMPING),  # so volatility settles under twice the sample's
+        )
 
     def _start(self) -> Array:
         return np.stack(
