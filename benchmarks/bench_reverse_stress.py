@@ -2,8 +2,10 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
+from scipy.optimize import minimize
 
 import kfin
 from benchmarks import books
@@ -118,6 +120,44 @@ def _frequencies() -> Iterator[Target]:
     yield Target(f"{what}: share within the interval", covered.mean(), ">=", 0.9)
 
 
+def _barrier_book(seed: int) -> list[float]:
+    """Our distances over the best of SLSQP's in every combination of barriers, which it is told."""
+    rng = np.random.default_rng(seed)
+    width, count = rng.integers(2, 9), rng.integers(1, 4)
+    market = rng.choice([0, 1]) * rng.normal(size=(2_000, 1))
+    scenarios = 100 * np.exp(0.04 * (rng.normal(size=(2_000, width)) + market))
+    weights, sizes = rng.normal(size=width) * rng.choice([0.3, 1]), rng.uniform(8, 50, count)
+    axes = rng.normal(size=(count, width))
+    axes = np.where(rng.random((count, 1)) < 0.4, axes, np.eye(width)[rng.choice(width, count)])
+    barriers = np.quantile(scenarios @ axes.T, rng.uniform(0.02, 0.2), axis=0)
+    logs = np.log(scenarios)
+    root = np.linalg.cholesky(np.cov(logs.T))
+
+    def pricer(x: Array) -> Array:
+        return x @ weights - (x @ axes.T < barriers) @ sizes
+
+    def nearest(target: float, hit: Array) -> float:
+        def margins(u: Array) -> Array:
+            x = np.exp(logs.mean(axis=0) + (root @ u).clip(-9, 9))
+            return np.r_[(barriers - axes @ x)[hit], target + sizes @ hit - x @ weights]
+
+        past = {"type": "ineq", "fun": margins}
+        u = minimize(lambda u: (u @ u, 2 * u), np.zeros(width), jac=True, constraints=past).x
+        return np.linalg.norm(u) if margins(u).min() > -1e-5 else np.inf
+
+    targets = np.quantile(pricer(scenarios), [0.003, 0.03])
+    hits = np.array(list(product([False, True], repeat=count)))
+    best = [min(nearest(target, hit) for hit in hits) for target in targets]
+    return kfin.reverse_stress(pricer, scenarios, targets).distance / best
+
+
+def _barriers() -> Iterator[Target]:
+    ratios = np.ravel([_barrier_book(seed) for seed in range(100, 140)])
+    what = f"reverse_stress, {len(ratios)} losses past 1 to 3 barriers: share within 1% of the best"
+    note = f"SLSQP on each combination of barriers; our worst is {ratios.max():.2f} times as far"
+    yield Target(what, np.mean(ratios <= 1.01), ">=", 0.9, note)
+
+
 def stress_a_book(case: books.Case, declared: bool = True) -> tuple[float, int, int, float]:
     """At the 99.9% loss: our distance over SLSQP's, our valuations, its own, our frequency."""
     book = kfin.BookSurrogate(case.trades if declared else case.undeclared, rng=0).fit(
@@ -152,5 +192,5 @@ def _books() -> Iterator[Target]:
 
 
 def run() -> Iterator[Target]:
-    for study in (_one_pricer, _width, _frequencies, _books):
+    for study in (_one_pricer, _width, _barriers, _frequencies, _books):
         yield from study()

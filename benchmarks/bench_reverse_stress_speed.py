@@ -1,6 +1,9 @@
-"""Reverse stress tests beside warm-started SLSQP, on pricers that cost almost nothing."""
+"""Reverse stress tests beside warm-started SLSQP, on instant pricers and on slow ones."""
 
+import time
 from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -8,10 +11,21 @@ import kfin
 from benchmarks.bench_reverse_stress import cases, market
 from benchmarks.harness import Target, Timing, family, timing
 from kfin.pricing import ReverseStress, example_pricers
+from kfin.pricing.calls import Pricer
+
+SLOW = 1e-3  # seconds a scenario, as for a tree or a small simulation
 
 
-def _against_slsqp() -> Iterator[Timing]:
-    for case in cases(9):
+def _slowly(pricer: Pricer, rows: np.ndarray) -> np.ndarray:
+    time.sleep(SLOW * len(rows))
+    return pricer(rows)
+
+
+def _against_slsqp(count: int, slow: bool) -> Iterator[Timing]:
+    for case in cases(count):
+        if slow:
+            slowed = partial(_slowly, case.pricer)
+            case = replace(case, pricer=slowed, name=f"{case.name}, 1 ms a scenario")
         yield timing("reverse_stress", case.name, case.ours, {"warm-started SLSQP": case.peers})
 
 
@@ -52,7 +66,8 @@ def _other_questions(assets: int) -> Iterator[Timing]:
 
 def run() -> Iterator[Target | Timing]:
     next(cases(1)).ours()  # compiles the kernel loops
-    yield from family("reverse_stress on instant pricers", _against_slsqp(), median=1, worst=1)
+    yield from family("reverse_stress on instant pricers", _against_slsqp(9, False), 1, 1)
+    yield from family("reverse_stress on pricers of 1 ms", _against_slsqp(6, True), 2, 1)
     yield from _linear_book(1_000_000, 3)
     yield from _linear_book(2_500, 1_000)
     yield from _other_questions(3)

@@ -32,7 +32,7 @@ def mean_variance(
     previous: Table | None = None,
     risk_appetite: float = 1.0,
     cost: Table = 0.0,
-    bounds: tuple[Table, Table] = (-1.0, 1.0),
+    bounds: tuple[Table | None, Table | None] = (-1.0, 1.0),
     long_only: bool = False,
     budget: float | None = None,
     max_gross: float | None = None,
@@ -55,7 +55,7 @@ def mean_variance(
         :math:`c`, the penalty per unit traded. A fee ``f`` weighs as much as the same loss of
         return when ``cost = risk_appetite * f``.
     bounds : pair of numbers, (D,) arrays or Series
-        The lowest and highest weight of each asset. They may be infinite.
+        The lowest and highest weight of each asset. They may be infinite, or None for no limit.
     long_only : bool
         Allow no negative weight.
     budget : float, optional
@@ -72,7 +72,9 @@ def mean_variance(
     >>> mean_variance([0.02, 0.0], [[0.04, 0.0], [0.0, 0.04]]).round(4)
     array([ 0.25, -0.25])
     """
-    inputs = (mean, cov, previous)
+    if not isinstance(bounds, tuple | list) or len(bounds) != 2:
+        raise ValueError(f"bounds is {bounds!r}; pass a pair (lowest, highest).")
+    inputs = (mean, cov, previous, cost, *bounds)
     labels = next((v.axes[-1] for v in inputs if isinstance(v, pd.Series | pd.DataFrame)), None)
     names = None if labels is None else list(labels)
     mean = as_finite(match_columns(mean, names, "mean"), "mean")
@@ -89,12 +91,13 @@ def mean_variance(
             raise ValueError(f"{name} has shape {vector.shape}; pass {len(mean)} values, or one.")
         return np.broadcast_to(vector, mean.shape)
 
-    if not isinstance(bounds, tuple | list) or len(bounds) != 2:
-        raise ValueError(f"bounds is {bounds!r}; pass a pair (lowest, highest).")
-    lower, upper = (per_asset(bound, "bounds") for bound in bounds)
+    lower, upper = (
+        per_asset(none if bound is None else bound, "bounds")
+        for bound, none in zip(bounds, (-np.inf, np.inf), strict=True)
+    )
     lower = np.maximum(lower, 0.0) if long_only else lower
     budget = float(long_only) if budget is None else check_number(budget, "budget")
-    cap = np.inf if max_gross is None else check_number(max_gross, "max_gross", 0)
+    cap = np.inf if max_gross in (None, np.inf) else check_number(max_gross, "max_gross", 0)
     _check_feasible(lower, upper, budget, cap, names)
     reward = check_number(risk_appetite, "risk_appetite", 0) * mean
     cov, cost = _as_covariance(cov, names, len(mean)), per_asset(cost, "cost")

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Self
 import numpy as np
 import pandas as pd
 
-from kfin.checks import Array, Seed
+from kfin.checks import Array, Seed, check_seed
 from kfin.data.history import rows_per_year
 from kfin.finance.ledger import Ledger, max_drawdown, sharpe_ratio
 from kfin.results import ShownAsTable, draw
@@ -158,7 +158,7 @@ def sharpe_interval(returns: Array, year: float, rng: Seed) -> tuple[float, floa
     count = len(returns)
     length = min(count, round(2 * count ** (1 / 3)))
     blocks = np.lib.stride_tricks.sliding_window_view(np.r_[returns, returns[: length - 1]], length)
-    generator = np.random.default_rng(_TABLE_SEED if rng is None else rng)
+    generator = np.random.default_rng(_TABLE_SEED if rng is None else check_seed(rng))
     starts = generator.integers(count, size=(_RESAMPLES, -(-count // length)))
     mean, square = (power.mean(axis=1)[starts].mean(axis=1) for power in (blocks, blocks**2))
     low, high = np.quantile(sharpe_ratio(mean, square, count, year), [0.025, 0.975])

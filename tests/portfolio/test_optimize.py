@@ -137,6 +137,12 @@ def test_degenerate_problems():
     assert mean_variance([0.1, 0], np.eye(2), bounds=(0.5, 0.5), budget=1).tolist() == [0.5, 0.5]
 
 
+def test_labelled_costs_and_bounds_are_matched_with_each_other():
+    cost, highest = pd.Series({"a": 0, "b": 0, "c": 9}), pd.Series({"c": 9, "b": 9, "a": 0.2})
+    weights = mean_variance([1, 0, 0], np.eye(3), cost=cost, bounds=(None, highest))
+    assert weights.to_dict() == pytest.approx({"a": 0.2, "b": -0.2, "c": 0})
+
+
 def test_labels_are_matched_by_name():
     mean, cov = market(3, 50, 0)
     previous, names = np.array([0.2, -0.3, 0.1]), list("abc")

@@ -17,6 +17,7 @@ from kfin.checks import (
     check_fitted,
     check_limit,
     check_result_size,
+    check_seed,
     column_labels,
     match_columns,
 )
@@ -195,7 +196,7 @@ class ReverseStress(Model):
         if callable(self.pricer):
             earlier = vars(self).get("_resumable") or vars(self).get("calls_")
             self._resumable = calls = checked_calls(earlier, self.pricer, width, self.cache, purse)
-            real = PricerSurface.through(calls, purse, space, _BUMPS[0])
+            real = PricerSurface(purse.pricer(calls), space, _BUMPS[0])
             refuse_failures(centre := real.prices(row := space.scenarios(known[:1])), row)
             if targets is not None:
                 _read_targets(targets, centre.size, None, "targets")
@@ -205,8 +206,8 @@ class ReverseStress(Model):
         else:
             lesson = learn_table(table_prices(scenarios, prices), space, known, table)
 
-        self.surrogate_, self.known_, self.known_prices_, self.prices_, noise = lesson[:5]
-        self.in_ticks_ = lesson.in_ticks
+        self.surrogate_, self.known_, self.known_prices_, self.prices_ = lesson[:4]
+        noise, self.in_ticks_ = lesson.noise, lesson.in_ticks
         spread = self.known_prices_.std(axis=0)
         spread = np.where(spread > _FLAT * np.abs(self.known_prices_[0]), spread, 1.0)
         self.spread_ = 2 ** np.floor(np.log2(spread))  # dividing by it loses no digit
@@ -247,7 +248,7 @@ class ReverseStress(Model):
                 same = not purse.changed([calls])[0]
                 calls.attach(pricer if same else None, self.cache if same else None)
             if calls.pricer is not None:
-                return surrogate, PricerSurface.through(calls, purse, space, self.bump_)
+                return surrogate, PricerSurface(purse.pricer(calls), space, self.bump_)
         raise ValueError("pricer gives other prices than the one that was fitted; call fit again.")
 
     def _after_loading(self) -> None:
@@ -311,10 +312,8 @@ class ReverseStress(Model):
         """
         level, n = self._read(target, "target"), check_count(n, "n")
         check_result_size(16, n, level.size, len(self.origin_))
-        inquiry, draws = (
-            self._inquiry(),
-            np.random.default_rng(self.stream_ if rng is None else rng),
-        )
+        draws = self.stream_ if rng is None else np.random.default_rng(check_seed(rng))
+        inquiry = self._inquiry()
         goals, exact = inquiry.goals(level), inquiry.exact
         best = replace(inquiry.closest(goals), targets=level)
         if not goals.meets(best.values)[0]:

@@ -9,7 +9,7 @@ import numpy as np
 from kfin.checks import Array
 from kfin.pricing.book import BookSurrogate
 from kfin.pricing.learning.noise import measure_noise
-from kfin.pricing.paid import PaidCalls, Purse
+from kfin.pricing.paid import Purse
 from kfin.pricing.reverse.space import ScenarioSpace, unit
 from kfin.pricing.trade import features
 from kfin.rkhs.regression import KernelRegressor
@@ -39,11 +39,6 @@ class PricerSurface:
     bump: float
     columns: np.ndarray | None = None
     paid: ClassVar[bool] = True
-
-    @classmethod
-    def through(cls, calls: PaidCalls, purse: Purse, space: ScenarioSpace, bump: float) -> Self:
-        """One that pays for each scenario once."""
-        return cls(lambda rows: purse.price([(calls, rows)])[0], space, bump)
 
     def prices(self, scenarios: Array) -> Array:
         return self.price(scenarios).reshape(len(scenarios), -1)

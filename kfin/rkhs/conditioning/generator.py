@@ -18,6 +18,7 @@ from kfin.checks import (
     check_fitted,
     check_limit,
     check_result_size,
+    check_seed,
     column_labels,
     match_rows,
 )
@@ -94,9 +95,9 @@ class ConditionalGenerator(Model):
     -----
     Beyond the range of X, mean and scale keep their trend. An output that is never negative and is
     skewed to the right, such as a volatility, stays so. Rows that resemble their neighbours, as
-    dates do, are left out in blocks and the later ones count for more, so pass them in order.
-    With more than three outputs,
-    they share their smoothing, and the law's shape is judged on three principal components.
+    dates do, are left out in blocks and the later ones count for more, so pass them dated or
+    in order. More than three outputs share their smoothing, and their law's shape is judged on
+    three principal components.
 
     Examples
     --------
@@ -126,18 +127,18 @@ class ConditionalGenerator(Model):
     ) -> None:
         self.method = check_choice(method, "method", METHODS)
         self.latent = check_choice(latent, "latent", LATENTS)
-        self.rng = rng
+        self.rng = check_seed(rng)
 
     @one_blas_thread
     def fit(self, X: Table, Y: Table) -> Self:
         """Learn from conditions `X`, (N, Dx) or (N,), and outputs `Y`, (N, Dy) or (N,)."""
         X, Y = _as_columns(X, "X"), _as_columns(match_rows(Y, X, "Y"), "Y")
-        if isinstance(X, pd.DataFrame) and X.index.is_monotonic_decreasing:
-            X, Y = X[::-1], Y[::-1]
         inputs, outputs = as_matrix(X, "X", min_rows=3), as_matrix(Y, "Y")
         (count, width), total = inputs.shape, inputs.shape[1] + outputs.shape[1]
         if len(outputs) != count:
             raise ValueError(f"X has {count} rows and Y has {len(outputs)}; pass them in pairs.")
+        if isinstance(X, pd.DataFrame) and _holds_dates(X.index):
+            inputs, outputs = (table[X.index.argsort(kind="stable")] for table in (inputs, outputs))
         check_limit(count, "The number of rows", MAX_CONDITIONAL_ROWS, "pass a subsample")
         check_limit(total, "The number of columns", MAX_CONDITIONAL_COLUMNS, "pass fewer")
         rng, encoder = np.random.default_rng(self.rng), None
@@ -221,7 +222,7 @@ class ConditionalGenerator(Model):
     def sample(self, x: Table, n: int, rng: Seed = None) -> Array:
         """`n` draws for each row of the (M, Dx) conditions `x`: (M, n, Dy), in the order of Y."""
         points, n = self._encode(x), check_count(n, "n")
-        generator = self.stream_ if rng is None else np.random.default_rng(rng)
+        generator = self.stream_ if rng is None else np.random.default_rng(check_seed(rng))
         draws = self._in_blocks(
             points, lambda block: self.law_.sample(block, n, generator), n, len(self.lowest_)
         )
@@ -249,6 +250,12 @@ def _as_columns(values: Table, name: str) -> Array | pd.DataFrame:
         return pd.DataFrame(values)
     array = as_finite(values, name)
     return array[:, None] if array.ndim == 1 else array
+
+
+def _holds_dates(index: pd.Index) -> bool:
+    """Rows that run backwards are taken for dates too, which may be held as text."""
+    dated = index.inferred_type in ("datetime64", "datetime", "date", "period")
+    return dated or index.is_monotonic_decreasing
 
 
 def _listed(names: pd.Index) -> str:
