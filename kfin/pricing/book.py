@@ -18,9 +18,10 @@ from kfin.checks import (
     check_result_size,
     column_labels,
 )
-from kfin.pricing.greeks import Greeks, find_time
+from kfin.pricing.greeks import Greeks, check_bumps, find_time
 from kfin.pricing.learning.design import stream
-from kfin.pricing.learning.study import BookStudy, Study, occasion_of
+from kfin.pricing.learning.plan import BookStudy
+from kfin.pricing.learning.study import Study, occasion_of
 from kfin.pricing.paid import Cache, PaidCalls, Purse, refuse_failures
 from kfin.pricing.trade import Position, Trade, Trades, as_trades
 from kfin.results import Model, labelled
@@ -28,6 +29,7 @@ from kfin.rkhs.regression.regressor import MAX_COLUMNS
 from kfin.storage import storable
 
 DEFAULT_CALLS, LEAST_CALLS = 100, 5  # a trade: 1% of 10,000 scenarios; a check, today and a fit
+_RAISED = 1.5  # times the last budget: one that is worth learning every trade again for
 _WITNESSES = 2  # kept points of each trade, priced again to see whether it has changed
 # From standard errors to bounds that hold 19 times in 20 on the benchmark's books. Trades on one
 # underlying err together; the VaR averages its neighbours' errors; the tail's mean is one draw.
@@ -109,9 +111,15 @@ class BookSurrogate(Model):
         """Learn the book on (N, D) scenarios: those to be priced, or others like them."""
         return self.learn(scenarios, Purse(self.cap(self.budget), self.n_jobs), self.budget)
 
+    def current(self) -> dict[Hashable, Trade]:
+        """The trades as they now stand, checked."""
+        if self.trades is None:
+            raise ValueError("The book has no pricers; pass trades= to load.")
+        return as_trades(self.trades)
+
     def cap(self, budget: int | None) -> int:
         """The most valuations that `budget` allows."""
-        count = len(as_trades(self.trades))
+        count = len(self.current())
         if budget is None:
             return DEFAULT_CALLS * count
         return check_count(budget, f"budget, for {count} trades,", LEAST_CALLS * count)
@@ -123,21 +131,17 @@ class BookSurrogate(Model):
             set(known) == set(labels) if labels else np.shape(scenarios)[1:] == (len(known),)
         ):
             labels = known
-        points = as_matrix(scenarios, "scenarios", columns=labels, min_rows=2)
-        check_result_size(len(points), len(as_trades(self.trades)))
-        for name, trade in as_trades(self.trades).items():
+        points = as_matrix(scenarios, "scenarios", columns=labels)
+        check_result_size(len(points), len(trades := self.current()))
+        for name, trade in trades.items():
             count = len(trade.inputs(labels or range(points.shape[1]), name))
-            check_limit(
-                count,
-                f"The number of factors of trade {name!r}",
-                MAX_COLUMNS,
-                "declare those that it reads",
-            )
+            what = f"The number of factors of trade {name!r}"
+            check_limit(count, what, MAX_COLUMNS, "declare those that it reads")
         return points, labels
 
     def learn(self, scenarios: Table, purse: Purse, budget: int | None) -> Self:
         """`fit`, from a purse that the caller shares."""
-        trades, (points, labels) = as_trades(self.trades), self.points(scenarios)
+        trades, (points, labels) = self.current(), self.points(scenarios)
         columns, rng = labels or range(points.shape[1]), stream(self.rng)
         inputs = {name: trade.inputs(columns, name) for name, trade in trades.items()}
         old = getattr(self, "positions_", {})
@@ -146,26 +150,19 @@ class BookSurrogate(Model):
                 self._kept[name] = PaidCalls(len(inputs[name]))
         share, spent = purse.left / len(trades), purse.paid
         self._check(trades, purse)
-        raised = (budget or 0) > 1.5 * (getattr(self, "budget_", None) or self.cap(None))
+        raised = (budget or 0) > _RAISED * (getattr(self, "budget_", None) or self.cap(None))
         positions, studies, occasion = {}, {}, f"{occasion_of(points)}, budget {budget}"
         for name, trade in trades.items():
-            calls, known = self._kept[name], old.get(name)
-            if (
-                known
-                and known.calls is calls
-                and not raised
-                and known.occasion == occasion_of(points[:, inputs[name][known.reads]])
-            ):
-                positions[name] = replace(known, desk=trade.desk, inputs=inputs[name])
+            calls, known, own = self._kept[name], None if raised else old.get(name), inputs[name]
+            same = known and known.calls is calls
+            if known and same and known.occasion == occasion_of(points[:, own[known.reads]]):
+                positions[name] = replace(known, desk=trade.desk, inputs=own)
             else:
-                studies[name] = Study.of(trade, inputs[name], calls, occasion)
+                studies[name] = Study.of(trade, own, calls, occasion)
         if studies:
             rest = sum((p.predict(points) for p in positions.values()), np.zeros(len(points)))
             learned = BookStudy(list(studies.values()), points, rest, purse, rng).positions(share)
-            for name, position in zip(studies, learned, strict=True):
-                positions[name] = replace(
-                    position, occasion=occasion_of(points[:, position.factors])
-                )
+            positions |= zip(studies, learned, strict=True)
         self.positions_ = {name: positions[name] for name in trades}
         self.columns_, self.width_, self.budget_ = labels, points.shape[1], budget
         self.n_calls_, self.n_repriced_ = purse.paid - spent, 0
@@ -234,13 +231,16 @@ class BookSurrogate(Model):
     def greeks(self, Z: Table, gamma: bool = False) -> Greeks:
         """Values (N, T), deltas (N, T, D), theta and, if `gamma`, gammas (N, T, D, D).
 
-        Outside a trade's region its pricer is bumped, in its own factors alone. The slope along a
-        column that the scenarios never moved is NaN inside the region.
+        Outside a trade's region, or where its slope is in doubt as next to a kink, its pricer is
+        bumped, in its own factors alone. Elsewhere the slope along a column that the scenarios
+        never moved is NaN.
         """
         points, width = self._points(Z), self.width_
         shape = len(points), len(self.positions_), width
         check_result_size(*shape, width if gamma else 1)
-        outside, purse = self._outside(points), Purse(n_jobs=self.n_jobs)
+        outside, purse = self._outside(points, self.trades is not None), Purse(n_jobs=self.n_jobs)
+        for _, position, rows in outside:
+            check_bumps(len(rows), len(position.reads), gamma)
         self._need_pricers([position for _, position, _ in outside])
         values, gradient = self.estimate(points), np.zeros(shape)
         hessian = np.zeros((*shape, width)) if gamma else None
@@ -280,16 +280,15 @@ class BookSurrogate(Model):
             }
             for position in self.positions_.values()
         ]
-        return pd.DataFrame(
-            rows, pd.Index(list(self.positions_), name="trade", tupleize_cols=False)
-        )
+        names = pd.Index(list(self.positions_), name="trade", tupleize_cols=False)
+        return pd.DataFrame(rows, names)
 
     def check_trades(self) -> None:
         """Refuse to answer for trades that have changed since the fit."""
         check_fitted(self, "positions_")
         if self.trades is None:
             return
-        trades, columns = as_trades(self.trades), self.columns_ or range(self.width_)
+        trades, columns = self.current(), self.columns_ or range(self.width_)
         same = {
             name: trade
             for name, trade in trades.items()
@@ -313,13 +312,15 @@ class BookSurrogate(Model):
         self.check_trades()
         return points
 
-    def _outside(self, points: Array) -> list[tuple[int, Position, np.ndarray]]:
+    def _outside(
+        self, points: Array, slopes: bool = False
+    ) -> list[tuple[int, Position, np.ndarray]]:
         """Each trade that has rows outside its region, by its place in the book, and those rows."""
         points = np.asfortranarray(points)
         return [
             (column, position, rows)
             for column, position in enumerate(self.positions_.values())
-            if len(rows := np.flatnonzero(~position.holds(points)))
+            if len(rows := np.flatnonzero(~position.holds(points, slopes)))
         ]
 
     def _need_pricers(self, positions: list[Position]) -> None:

@@ -17,6 +17,7 @@ from kfin.checks import (
     column_labels,
 )
 from kfin.pricing.calls import Pricer
+from kfin.pricing.learning.design import switches
 from kfin.pricing.learning.noise import FINE, measure_noise
 from kfin.pricing.paid import Cache, paying, refuse_failures
 from kfin.results import ShownAsTable, draw, labelled
@@ -90,22 +91,21 @@ class Greeks(ShownAsTable):
 
     def summary(self) -> pd.DataFrame:
         """Price, deltas and theta: one row per scenario and instrument."""
-        delta = self.delta
-        if not isinstance(delta, pd.DataFrame):
-            delta = labelled(delta, *[None] * delta.ndim)
-        table = delta.add_prefix("delta ")
+        table = self._delta_table().add_prefix("delta ")
         table.insert(0, "price", np.ravel(self.price))
         return table if self.theta is None else table.assign(theta=np.ravel(self.theta))
 
     def plot(self) -> "Axes":
         """Each factor's delta, summed over instruments: its median and range over the scenarios."""
-        delta = self.delta
-        if not isinstance(delta, pd.DataFrame):
-            delta = labelled(delta, *[None] * delta.ndim)
+        delta = self._delta_table()
         if np.ndim(self.price) == 2:
             rows = np.repeat(np.arange(len(self.price)), self.price.shape[1])
             delta = delta.groupby(rows).sum(min_count=1)
         return draw("extrapolation.deltas", delta)
+
+    def _delta_table(self) -> pd.DataFrame:
+        delta = self.delta
+        return delta if isinstance(delta, pd.DataFrame) else labelled(delta, *[None] * delta.ndim)
 
     def with_labels(
         self, index: pd.Index, assets: Labels, instruments: Labels | None = None
@@ -143,8 +143,8 @@ def pricer_greeks(
 ) -> Greeks:
     """Greeks at (N, D) scenarios from the pricer itself: its `greeks` method, or else by bumping.
 
-    Bumps suit the pricer's precision, and take D² + D + 1 calls a scenario. The other arguments
-    are as in `Surrogate`.
+    Bumps suit the pricer's precision, and take D² + D + 1 calls a scenario. A column of
+    flags has NaN. The other arguments are as in `Surrogate`.
 
     >>> pricer_greeks(lambda x: x[:, 0] ** 2, [[3.0]]).gamma.round(3)
     array([[[2.]]])
@@ -155,11 +155,12 @@ def pricer_greeks(
     column = find_time(scenarios, time, pricer)
     check_bumps(len(points), points.shape[1], True)
     price = paying(pricer, points.shape[1], n_jobs, cache)
-    prices, gradient, hessian = bump(price, points, np.zeros(points.shape[1]), True)
-    refuse_failures(gradient, points)
-    return Greeks.split(prices, gradient, hessian, column, len(points)).like(
-        scenarios, None, column
-    )
+    spreads = np.zeros(points.shape[1])
+    spreads[switches(points, column)] = np.nan
+    prices, gradient, hessian = bump(price, points, spreads, True)
+    refuse_failures(gradient[..., spreads == 0], points)
+    greeks = Greeks.split(prices, gradient, hessian, column, len(points))
+    return greeks.like(scenarios, None, column)
 
 
 def check_bumps(count: int, width: int, second_order: bool) -> None:

@@ -1,16 +1,18 @@
 """A book's VaR, shortfall and their attribution, from a small share of the valuations."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
 from kfin.checks import Array, Seed, Table, as_finite, as_matrix, check_count, match_columns
-from kfin.finance.tail import expected_shortfall, value_at_risk
+from kfin.finance.tail import value_at_risk
 from kfin.pricing.book import LEAST_CALLS, BookSurrogate
+from kfin.pricing.learning.audit import DEFAULT_TOLERANCE, most_wrong
 from kfin.pricing.learning.design import stream
-from kfin.pricing.learning.study import SHORTFALL_LEVEL, VAR_LEVEL
+from kfin.pricing.learning.noise import NOISES
+from kfin.pricing.learning.plan import SHORTFALL_LEVEL, VAR_LEVEL
 from kfin.pricing.paid import Cache, Purse, refuse_failures
 from kfin.pricing.trade import Trades, as_trades
 from kfin.results import ShownAsTable, as_html, as_text, draw, labelled
@@ -18,7 +20,9 @@ from kfin.results import ShownAsTable, as_html, as_text, draw, labelled
 _NO_DESK, _WHOLE_BOOK = "no desk", "whole book"
 _NORMAL_95 = 1.96
 _GOOD_ERROR = 0.01  # of each figure: a larger surrogate error calls for a larger budget
+_ROUNDING = 1e-5  # of the trades' own moves: an error that even a hedged book can ignore
 _GREEN, _RED = (0.80, 0.09), (0.70, 0.12)  # Spearman and Kolmogorov-Smirnov: Basel's MAR32.42
+_FEWEST_FOR_VAR = 99  # scenarios: of fewer, even the worst is not a loss of 1 in 100
 _FEWEST_TESTED = 20  # scenarios in an attribution test; Basel asks for 250
 
 
@@ -43,6 +47,9 @@ class RiskReport(ShownAsTable):
         Trade valuations paid for in this report, and those of full revaluation.
     attribution : DataFrame or None
         The FRTB test of the PnL against full revaluation, by desk, if it was asked for.
+    wrong_share : float or None
+        From that test: the share of the scenarios whose PnL could be off by more than 5% of its
+        standard deviation, at 95% confidence. It covers features that no fit has seen.
     book : BookSurrogate
         The fit, for Greeks, reverse stress, saving and tomorrow's report.
 
@@ -66,27 +73,25 @@ class RiskReport(ShownAsTable):
     valuations: int
     full_valuations: int
     attribution: pd.DataFrame | None
+    wrong_share: float | None
     book: BookSurrogate
 
     @property
     def accurate(self) -> bool:
         """Whether the budget sufficed to bring each surrogate error within 1% of its figure."""
-        table = self.summary().iloc[:3]
+        table = self.summary()
         sizes = np.maximum(table["value"].abs(), table["value"].iloc[2])
-        return bool((table["surrogate error"] <= _GOOD_ERROR * sizes + 1e-9).all())
+        hedged = _ROUNDING * self.pnl.std(ddof=0).sum()
+        return bool((table["surrogate error"] <= _GOOD_ERROR * sizes + hedged).all())
 
     def summary(self) -> pd.DataFrame:
         """The figures, with their surrogate error beside their sampling error."""
-        rows = {
-            "VaR, 99%": [self.var, self.var_error, self.var_sampling_error],
-            "shortfall, 97.5%": [
-                self.shortfall,
-                self.shortfall_error,
-                self.shortfall_sampling_error,
-            ],
-            "PnL's standard deviation": [self.pnl.to_numpy().sum(axis=1).std(), self.error, np.nan],
+        table = {
+            "value": [self.var, self.shortfall, self.pnl.to_numpy().sum(axis=1).std()],
+            "surrogate error": [self.var_error, self.shortfall_error, self.error],
+            "sampling error": [self.var_sampling_error, self.shortfall_sampling_error, np.nan],
         }
-        return pd.DataFrame(rows, ["value", "surrogate error", "sampling error"]).T
+        return pd.DataFrame(table, ["VaR, 99%", "shortfall, 97.5%", "PnL's standard deviation"])
 
     def notes(self) -> list[str]:
         """What it cost, and anything that a reader of the figures must know."""
@@ -94,12 +99,17 @@ class RiskReport(ShownAsTable):
         notes = [
             f"{self.valuations:,} valuations, {share:.2%} of {self.full_valuations:,} in full."
         ]
+        if len(self.pnl) < _FEWEST_FOR_VAR:
+            notes.append("There are too few scenarios for a 99% VaR; it is their worst loss.")
         if not self.accurate:
             notes.append("The budget is too small for an accuracy of 1%; raise it.")
         if failed := sum(position.n_failed for position in self.book.positions_.values()):
             notes.append(f"{failed:,} valuations failed, and the fits' values stand in for them.")
         if self.attribution is not None:
             notes.append(f"FRTB attribution test: {self.attribution['zone'].iloc[-1]} zone.")
+            notes.append(f"At most {self.wrong_share:.1%} of the scenarios can be far off.")
+        elif self.error:
+            notes.append("A feature that no valuation hit is not counted; see attribution_test.")
         return notes
 
     def __repr__(self) -> str:
@@ -134,7 +144,7 @@ def risk_report(
     scenarios : (N, D)
         Levels of the risk factors at the horizon, all equally likely.
     today : (D,)
-        Their levels now. A Series is matched to labelled scenarios by name.
+        Their levels now. A Series or dict is matched to labelled scenarios by name.
     budget : int, optional
         A hard cap on all trade valuations, today's and the checks included. By default 100 a
         trade, and those of the attribution test.
@@ -154,13 +164,13 @@ def risk_report(
     if not isinstance(book, BookSurrogate):
         book = BookSurrogate(as_trades(book, "book"), budget, rng, n_jobs, cache)
     points, labels = book.points(scenarios)
+    today = pd.Series(today) if isinstance(today, Mapping) else today
     origin = as_finite(match_columns(today, labels, "today"), "today").reshape(1, -1)
     origin = as_matrix(origin, "today", width=points.shape[1])
-    budget, count = book.budget if budget is None else budget, len(as_trades(book.trades))
-    tested = min(
-        attribution_test and check_count(attribution_test, "attribution_test", _FEWEST_TESTED),
-        len(points),
-    )
+    budget, count = book.budget if budget is None else budget, len(book.current())
+    if attribution_test:
+        check_count(attribution_test, "attribution_test", _FEWEST_TESTED)
+    tested = min(attribution_test, len(points))
     cap = book.cap(budget) + (tested * count if budget is None else 0)
     check_count(cap, "budget, with the attribution test,", (LEAST_CALLS + tested) * count)
 
@@ -170,42 +180,41 @@ def risk_report(
     purse.budget = cap - tested * count
     now = book.revalue(origin, purse)
     noise = np.array([position.noise for position in book.positions_.values()])
+    scatter = np.linalg.norm(noise)
     for column, position in enumerate(book.positions_.values()):
-        refuse_failures(
-            now[:, column], origin[:, position.inputs], f"{position.calls.name}, today,"
-        )
+        refuse_failures(now[:, column], origin[:, position.inputs], f"Today, {position.calls.name}")
         if position.noise and position.holds(origin)[0]:  # the fit has averaged the noise away
             now[:, column], noise[column] = position.predict(origin), position.errors[0]
     pnl -= now
     purse.budget = cap
     names = list(book.positions_)
     desks = [_NO_DESK if p.desk is None else p.desk for p in book.positions_.values()]
-    attribution = None
+    total, attribution, wrong_share = pnl.sum(axis=1), None, None
+    errors = np.hypot(book.error_bounds(), _NORMAL_95 * np.linalg.norm(noise))
     if tested:
         rows = stream(book.rng).choice(len(points), tested, replace=False)
-        attribution = _attribution(pnl[rows], book.revalue(points[rows], purse) - now, desks)
+        truth = book.revalue(points[rows], purse) - now
+        attribution, misses = _attribution(pnl[rows], truth, desks), total[rows] - truth.sum(axis=1)
+        misses = np.maximum(np.abs(misses[np.isfinite(misses)]) - NOISES * scatter, 0)
+        wrong_share = most_wrong((misses > DEFAULT_TOLERANCE * total.std()).sum(), len(misses))
+        if (seen := np.linalg.norm(misses) / np.sqrt(len(misses) or 1)) > errors[0]:
+            errors = np.maximum(errors, seen)  # the test has hit what the fits had not
 
-    total = pnl.sum(axis=1)
-    seen = len(total) / (len(total) + 1)  # the highest level that so many scenarios can show
-    var_level, tail_level = min(VAR_LEVEL, seen), min(SHORTFALL_LEVEL, seen)
-    weights = np.clip((1 - tail_level) * len(total) - total.argsort().argsort(), 0, 1)
+    weights = np.clip((1 - SHORTFALL_LEVEL) * len(total) - total.argsort().argsort(), 0, 1)
     contributions = labelled(-(weights / weights.sum()) @ pnl, pd.Index(names, tupleize_cols=False))
-    error, near_var, of_tail = np.hypot(book.error_bounds(), _NORMAL_95 * np.linalg.norm(noise))
+    contributions.name = "contribution to the shortfall"
     return RiskReport(
         labelled(pnl, scenarios.index if isinstance(scenarios, pd.DataFrame) else None, names),
-        float(value_at_risk(total, var_level)),
-        float(expected_shortfall(total, tail_level)),
-        contributions.rename("contribution to the shortfall"),
-        contributions.groupby(np.array(desks, object), sort=False)
-        .sum()
-        .rename("contribution to the shortfall"),
-        float(error),
-        float(near_var),
-        float(of_tail),
+        float(value_at_risk(total, VAR_LEVEL) if len(total) >= _FEWEST_FOR_VAR else -total.min()),
+        float(contributions.sum()),
+        contributions,
+        contributions.groupby(np.array(desks, object), sort=False).sum(),
+        *errors.tolist(),
         *_sampling_errors(total),
         purse.paid,
         (len(points) + 1) * count,
         attribution,
+        wrong_share,
         book,
     )
 
@@ -223,18 +232,14 @@ def _sampling_errors(pnl: Array) -> tuple[float, float]:
 
 def _attribution(estimate: Array, truth: Array, desks: list[Hashable]) -> pd.DataFrame:
     """Basel's two statistics and their zone, for each desk and the book, from (n, T) PnLs."""
-    from scipy.stats import ks_2samp
+    from scipy.stats import ks_2samp, spearmanr
 
     priced, rows = np.isfinite(truth).all(axis=1), {}
     for desk in [*dict.fromkeys(desks), _WHOLE_BOOK]:
         own = [desk is _WHOLE_BOOK or one == desk for one in desks]
         ours, theirs = (pnl[priced][:, own].sum(axis=1) for pnl in (estimate, truth))
         flat = np.ptp(ours) == 0 or np.ptp(theirs) == 0
-        rank = (
-            float(np.allclose(ours, theirs))
-            if flat
-            else pd.Series(ours).corr(pd.Series(theirs), "spearman")
-        )
+        rank = float(np.allclose(ours, theirs) if flat else spearmanr(ours, theirs).statistic)
         gap = ks_2samp(ours, theirs, method="asymp").statistic
         green, red = rank > _GREEN[0] and gap < _GREEN[1], rank < _RED[0] or gap > _RED[1]
         rows[desk] = [rank, gap, "green" if green else "red" if red else "amber"]

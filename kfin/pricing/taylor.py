@@ -8,6 +8,7 @@ import pandas as pd
 from kfin.checks import Array, Table, as_finite, as_matrix, column_labels, match_columns
 from kfin.pricing.calls import Pricer
 from kfin.pricing.greeks import bump, check_bumps, find_time
+from kfin.pricing.learning.design import switches
 from kfin.pricing.paid import Cache, paying, refuse_failures
 from kfin.results import labelled
 
@@ -33,6 +34,11 @@ def taylor_prices(
     origin = as_matrix(origin.reshape(1, -1), "today", width=points.shape[1])
     moves, column = points - origin, find_time(scenarios, time, pricer)
     check_bumps(1, points.shape[1], True)
+    if flags := switches(points, column):
+        raise ValueError(
+            f"scenarios has a flag, with no slope, in column {flags[0]}; expand the rows of each "
+            "of its values apart."
+        )
     sizes = np.sqrt(np.mean(moves**2, axis=0))
     sizes[sizes == 0] = np.nan  # a column that never moves is not bumped
     price, gradient, hessian = bump(paying(pricer, len(sizes), 1, cache), origin, sizes, True)

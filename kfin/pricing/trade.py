@@ -10,12 +10,13 @@ import pandas as pd
 from kfin.checks import Array, Labels, check_limit
 from kfin.pricing.calls import Pricer, check_pricer
 from kfin.pricing.greeks import bump
-from kfin.pricing.learning.region import Region
+from kfin.pricing.learning.region import Misses, Part, Region
 from kfin.pricing.paid import PaidCalls, Purse
 from kfin.rkhs.regression import KernelRegressor
 from kfin.storage import storable
 
 MAX_TRADES = 50_000  # trades in one book
+_SLOPE_TOLERANCE = 0.02  # of a trade's spread: as `Surrogate`'s, since its points lie wider
 _RANGE = 8  # standard deviations that a factor's region spans, roughly
 
 Trades: TypeAlias = Mapping[Hashable, "Trade | Pricer"]
@@ -110,9 +111,19 @@ class Position:
         """The positions of the book's columns that it depends on."""
         return self.inputs[self.reads]
 
-    def holds(self, rows: Array) -> np.ndarray:
-        """Where its error was measured: (N,) booleans."""
-        return self.region.holds(rows[:, self.factors])
+    def holds(self, rows: Array, slopes: bool = False) -> np.ndarray:
+        """Where its error was measured, and with `slopes`, is small nearby: (N,) booleans."""
+        inside = self.region.holds(values := rows[:, self.factors])
+        if slopes and inside.any() and not self.noise:
+            (fit,) = self.model.expansions_
+            prices = self.model.predict(points := fit.left_out())
+            tolerance = _SLOPE_TOLERANCE * prices.std() + 1e-9 * np.abs(prices).max() + 1e-100
+            misses = Misses.of(
+                Part(fit.axes(), points, np.abs(fit.residuals[:, 0]) / tolerance), True
+            )
+            if misses.sizes.max() > 1:
+                inside &= ~misses.near(features(values, self.logged))
+        return inside
 
     def predict(self, rows: Array) -> Array:
         """(N,) values: the pricer's own where they were paid for, unless it is noisy."""
@@ -127,10 +138,8 @@ class Position:
 
     def greeks(self, rows: Array, gamma: bool) -> tuple[Array, Array | None]:
         """The fit's (N, K) gradient in its own factors, and with `gamma` its (N, K, K) Hessian."""
-        values, known = (
-            rows[:, self.factors],
-            self.region.shape.sloped & (self.region.high > self.region.low),
-        )
+        values = rows[:, self.factors]
+        known = self.region.shape.sloped & (self.region.high > self.region.low)
         seen = features(values, self.logged)
         per_unit = np.where(known, 1 / np.where(self.logged, np.maximum(values, 1e-300), 1), np.nan)
         gradient = self.model.gradient(seen)
@@ -151,8 +160,5 @@ class Position:
         values, gradient, hessian = bump(
             lambda x: price(x).ravel(), rows[:, self.inputs], spreads, gamma
         )
-        return (
-            values,
-            gradient[:, self.reads],
-            None if hessian is None else hessian[:, self.reads][:, :, self.reads],
-        )
+        own = np.ix_(range(len(rows)), self.reads, self.reads)
+        return values, gradient[:, self.reads], None if hessian is None else hessian[own]

@@ -6,6 +6,7 @@ from scipy.stats import ks_2samp, spearmanr
 
 import kfin
 from kfin import BookSurrogate, Trade, risk_report
+from kfin.finance.black_scholes import black_scholes
 from kfin.finance.tail import expected_shortfall, value_at_risk
 from kfin.pricing import example_book, example_market, pricer_greeks
 from kfin.pricing.learning.doubt import Doubt
@@ -91,6 +92,36 @@ def test_a_knock_in_that_is_flat_today_is_found():
     assert rmse(book.predict(X), truth) < 0.05 * truth.sum(axis=1).std()
 
 
+@pytest.mark.parametrize(
+    ("pricer", "factors"),
+    [
+        (lambda x: x[:, 1] - 5 * np.maximum(x[:, 14] - x[:, 6] - 8, 0), [1, 6, 14]),
+        (lambda x: x[:, 1] - 30.0 * (np.abs(x[:, 7] - 106) < 1.5), [1, 7]),
+        (lambda x: -30.0 * (x[:, 0] < 93) * (x[:, 16] > 107), [0, 16]),
+    ],
+)
+def test_a_factor_that_the_usual_corners_hide_is_found(pricer, factors):
+    X = 100 * np.exp(0.05 * np.random.default_rng(0).normal(size=(3000, 20)))
+    assert list(BookSurrogate({"a": pricer}, 150).fit(X).positions_["a"].factors) == factors
+
+
+def test_the_scenario_at_the_var_is_priced_in_full():
+    report = risk_report(TRADES, SCENARIOS[:3999], TODAY)
+    assert report.var == pytest.approx(-np.sort(TOTAL[:3999])[39], rel=1e-12)
+
+
+def test_yesterdays_points_serve_on_a_later_date():
+    def option(x):
+        return black_scholes(x[:, 0], 100, 0.25, 0.5 - x[:, 2] / 365).price
+
+    spots = 100 * np.exp(0.05 * np.random.default_rng(0).normal(size=(3000, 2)))
+    first = risk_report({"a": option}, np.c_[spots, [14] * 3000], [100, 100, 0])
+    second = risk_report(first.book, later := np.c_[spots, [15] * 3000], [100, 100, 1])
+    truth = option(later) - option(np.array([[100, 100, 1]]))
+    assert second.valuations <= first.valuations / 4
+    assert rmse(second.pnl, truth[:, None]) < 0.005 * truth.std()
+
+
 @pytest.mark.parametrize(("low", "high"), [(0, 87), (97, 97.4)])
 def test_a_loss_that_the_first_points_miss_is_still_found(low, high):
     X = 100 * np.exp(0.05 * np.random.default_rng(0).normal(size=(2000, 2)))
@@ -107,7 +138,7 @@ def test_a_budget_that_is_too_small_is_kept_and_said_to_be(budget, declared):
     assert tally["calls"] <= budget and "too small" in repr(report)
 
 
-@pytest.mark.parametrize("count", [3, 40, 105])
+@pytest.mark.parametrize("count", [1, 3, 40, 105])
 def test_few_scenarios_never_cost_more_than_full_revaluation(count):
     tally, trades = counted(declared=False)
     report = risk_report(trades, SCENARIOS[:count], TODAY)
@@ -140,6 +171,14 @@ def test_greeks_by_trade_and_factor_match_the_pricers(saved):
         assert not delta.drop(columns=own).any(axis=None)
         gamma = found.gamma.loc[(0, name, own[0]), own[0]] - exact.gamma.loc[(0, own[0]), own[0]]
         assert abs(gamma) * moves.iloc[0] ** 2 < 0.05 * size
+
+
+@pytest.mark.parametrize("jump", [0, 10])
+def test_greeks_next_to_a_kink_or_a_jump_are_the_pricers(jump):
+    X = 100 * np.exp(0.05 * np.random.default_rng(0).normal(size=(2000, 1)))
+    book = BookSurrogate({"expiring": lambda x: (x[:, 0] > 101) * (x[:, 0] - 101 + jump)}).fit(X)
+    away = X[np.abs(X[:, 0] - 101) > 0.05]
+    assert_allclose(book.greeks(away).delta[:, 0], away > 101, atol=0.05)
 
 
 def test_adding_changing_or_removing_a_trade_refits_it_alone(saved):
@@ -190,6 +229,16 @@ def test_the_attribution_test_is_against_full_revaluation():
     assert list(zones) == ["red", "red"]
 
 
+def test_full_revaluations_bound_a_feature_that_the_fit_never_hit():
+    X = 100 * np.exp(0.05 * np.random.default_rng(0).normal(size=(10_000, 1)))
+    book = {"spread": lambda x: x[:, 0] - 50.0 * (np.abs(x[:, 0] - 97.05) < 0.02)}
+    assert "is not counted" in repr(risk_report(book, X, [100], 10))
+    report = risk_report(book, X, [100], 3010, attribution_test=3000)
+    misses = report.pnl["spread"] - (book["spread"](X) - 100)
+    assert 0 < (misses.abs() > 1).mean() < report.wrong_share < 0.01
+    assert report.error == pytest.approx(np.sqrt(np.mean(misses**2)), rel=0.3)
+
+
 def test_the_sampling_error_is_that_of_normal_theory():
     X = np.random.default_rng(0).normal(size=(40_000, 1))
     report = risk_report({"long": lambda x: x[:, 0]}, X, [0])
@@ -206,7 +255,8 @@ def test_a_noisy_trade_is_smoothed_and_one_that_fails_is_counted():
     report = risk_report(trades, X, np.full(8, 100))
     truth = np.c_[X[:, 2] + X[:, 5] - 200, X[:, 0] ** 2 / 200 - 50]
     assert list(report.book.positions_["noisy"].factors) == [2, 5]
-    assert rmse(report.pnl, truth) < 0.25 and "valuations failed" in repr(report)
+    assert rmse(report.pnl, truth) < report.error < 0.4
+    assert "valuations failed" in repr(report)
 
 
 @pytest.mark.parametrize(

@@ -246,6 +246,14 @@ def test_flags_and_codes_keep_their_values(design):
     assert not surrogate.covers([[100, 0.5, 3, 1]])
 
 
+def test_bumping_leaves_a_flag_alone():
+    X, pricer = np.c_[spots(20, 1), np.arange(20) % 2], Recorded(lambda x: x[:, 0] * x[:, 1])
+    assert_allclose(pricer_greeks(pricer, X).delta, np.c_[X[:, 1], [np.nan] * 20], atol=1e-9)
+    with pytest.raises(ValueError, match="flag, with no slope, in column 1"):
+        taylor_prices(pricer, [100, 0], X)
+    assert {flag for _, flag in pricer.points} == {0, 1}
+
+
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize("weights", [[1], [1, 0, 0], [0.4, 0.3, 0.3]])
 def test_a_narrow_feature_is_caught_once_hit_and_else_within_the_claim(weights, seed):
@@ -327,6 +335,17 @@ def test_each_of_many_outputs_is_learned_on_its_own_factors():
     found, exact = surrogate.greeks(X[:3]), pricer_greeks(engine, X[:3])
     assert_allclose(found.delta[:, :2], exact.delta[:, :2], atol=1e-3)
     assert_allclose(found.gamma[:, :2], exact.gamma[:, :2], atol=1e-3)
+
+
+def test_an_output_that_sleeps_in_every_check_does_not_send_all_to_the_pricer():
+    def engine(points):
+        asleep = (points[:, 5] < 83) * (100 - points[:, 5])
+        return np.column_stack([call(points[:, [1]]), call(points[:, [3]]), asleep])
+
+    X, pricer = spots(3000, 6), Recorded(engine)
+    surrogate = Surrogate(pricer).fit(X)
+    assert (np.abs(surrogate.predict(X) - engine(X)) < surrogate.tolerance_).all()
+    assert len(pricer.points) < 600
 
 
 def test_noise_is_measured_and_smoothed_and_never_repriced():

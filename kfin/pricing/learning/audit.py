@@ -10,16 +10,16 @@ from scipy.special import betaincinv
 from kfin.checks import Array
 from kfin.pricing.calls import failed_rows
 from kfin.pricing.learning.design import Shape, choose_checks
+from kfin.pricing.learning.noise import NOISES, split_error
 from kfin.pricing.learning.outputs import OutputFits, Piece, pieces
 from kfin.pricing.learning.region import Part, Region
 from kfin.rkhs.regression import KernelRegressor
 
 CHECK_SHARE, MOST_CHECKS = 0.15, 1000  # of the calls, or of a table's rows: the fit never sees them
 SURVEYED = 10_000  # scenarios among which failures are sought
-NOISES = 5  # times the noise: a miss that is not the noise's doing
-_DEFAULT_TOLERANCE = 0.05  # of the prices' standard deviation
+DEFAULT_TOLERANCE = 0.05  # of the prices' standard deviation
 _CLIFF = 150  # tolerances per standard deviation: a fit so steep is bridging a jump
-_CLEAN = 0.25  # tolerances: a fit with no larger miss has met no jump
+CLEAN = 0.25  # tolerances: a fit with no larger miss has met no jump
 
 
 class Priced(NamedTuple):
@@ -70,23 +70,22 @@ class Audit:
             return np.full(len(exam.noise), exam.tolerance + 1e-100)
         moves = (exam.checks.prices - shares @ exam.checks.prices).reshape(len(shares), -1)
         own, total = np.sqrt(shares @ moves**2), np.sqrt(shares @ moves.sum(axis=1) ** 2)
-        # An option that is worthless in every scenario has no spread to measure against.
+        # An option that is worthless in every check has a size only where the design woke it.
+        woken = np.maximum(own, self.learned.prices.std(axis=0) * (len(own) > 1))
         floor = 1e-6 * np.abs(self.learned.prices).max(axis=0) + 1e-100
-        return np.maximum(_DEFAULT_TOLERANCE * np.clip(total, own, len(own) * own), floor)
+        return np.maximum(DEFAULT_TOLERANCE * np.clip(total, own, len(own) * woken), floor)
 
     @cached_property
     def parts(self) -> list[Part]:
         """Each kernel expansion's misses: when a point is left out, and at the checks."""
         learned, checks, parts = self.learned, self.exam.checks, []
         for piece in pieces(self.model):
-            expansions, widen = (
-                piece.model.expansions_,
-                np.eye(learned.points.shape[1])[piece.columns],
-            )
+            expansions = piece.model.expansions_
+            widen = np.eye(learned.points.shape[1])[piece.columns]
             groups = np.array_split(piece.outputs, len(expansions))
             for expansion, own in zip(expansions, groups, strict=True):
                 sizes = self._sizes(np.vstack([expansion.residuals, self.errors[:, own]]), own)
-                cliffs = [self._cliffs(piece, own)] if sizes.max() > _CLEAN else []
+                cliffs = [self._cliffs(piece, own)] if sizes.max() > CLEAN else []
                 barred = np.vstack([learned.failed, checks.failed, *cliffs])
                 points = np.vstack([expansion.left_out() @ widen, checks.points, barred])
                 sizes = np.append(sizes, np.full(len(barred), np.inf))
@@ -108,28 +107,25 @@ class Audit:
         squares, learned = self.exam.shares @ self.errors**2, self.learned
         if not self.exam.noise.any():
             return np.sqrt(squares)
-        fitted = ((self.model.predict(learned.points) - learned.prices) ** 2).mean(axis=0)
-        left_out = np.empty(len(squares))
-        for outputs, _, model in pieces(self.model):
-            left_out[outputs] = np.ravel(model.loo_error_) ** 2
-        # As a measure of the noise, the one is too small by as much as the other is too large.
-        variance = np.sqrt(fitted * left_out)
-        beyond = np.maximum(np.abs(left_out - variance), squares - 2 * variance)
+        noise, own = np.empty((2, len(squares)))
+        for outputs, columns, model in pieces(self.model):
+            prices = learned.prices[:, outputs] if learned.prices.ndim == 2 else learned.prices
+            noise[outputs], own[outputs] = split_error(model, learned.points[:, columns], prices)
+        beyond = np.maximum(own, squares - 2 * noise)
         return np.sqrt(np.where(self.exam.noise > 0, beyond, squares))
 
     def wrong_share(self) -> float:
-        """The most scenarios, at 95% confidence, that miss the tolerance (Clopper and Pearson)."""
+        """The most scenarios, at 95% confidence, that miss the tolerance."""
         count, outputs = 1 / self.exam.shares.max(), np.arange(self.errors.shape[1])
         missed = count * self.exam.shares @ (self._sizes(self.errors, outputs) > 1)
-        return float(betaincinv(missed + 1, max(count - missed, 1e-9), 0.95))
+        return most_wrong(missed, count)
 
     def _sizes(self, errors: Array, outputs: np.ndarray) -> Array:
         """Each row's worst error, in tolerances, beyond a noise that the errors help to measure."""
         measured = self.exam.noise[outputs]
         noise = np.clip(1.5 * np.median(np.abs(errors), axis=0), measured, 3 * measured)
-        return (np.maximum(np.abs(errors) - NOISES * noise, 0) / self.tolerance[outputs]).max(
-            axis=1
-        )
+        beyond = np.maximum(np.abs(errors) - NOISES * noise, 0)
+        return (beyond / self.tolerance[outputs]).max(axis=1)
 
     def _cliffs(self, piece: Piece, outputs: np.ndarray) -> Array:
         """Scenarios on a jump, which close pairs on each side hide when one point is left out."""
@@ -138,6 +134,11 @@ class Audit:
         slopes = piece.model.gradient(values).reshape(len(values), len(piece.outputs), -1)
         slopes = np.abs(slopes[:, np.isin(piece.outputs, outputs)] * values.std(axis=0)).max(axis=2)
         return scenarios[(slopes > _CLIFF * self.tolerance[outputs]).any(axis=1)]
+
+
+def most_wrong(missed: float, count: float) -> float:
+    """The largest share, at 95% confidence, that leaves so few misses (Clopper and Pearson)."""
+    return float(betaincinv(missed + 1, max(count - missed, 1e-9), 0.95))
 
 
 def audit_table(

@@ -46,6 +46,12 @@ def few_values(scenarios: Array, time: int | None) -> dict[int, Array]:
     return levels
 
 
+def switches(scenarios: Array, time: int | None) -> list[int]:
+    """The columns that switch between 0, 1 and -1, and so have no slope."""
+    levels = few_values(scenarios, time).items()
+    return [column for column, seen in levels if len(seen) > 1 and np.isin(seen, [-1, 0, 1]).all()]
+
+
 @storable()
 @dataclass(frozen=True, eq=False)
 class Shape:

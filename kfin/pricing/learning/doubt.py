@@ -16,6 +16,8 @@ from kfin.rkhs.regression import KernelRegressor
 
 _POOL = 320  # scenarios that stand for all of them; the cost grows as its square
 _LENGTH = 5.0  # of the process, in typical distances from the scenarios' centre; 3 to 6 do alike
+_OUTLYING = 0.25  # power of the squared distance by which errors outgrow what neighbours show
+_OVERFIT = 2  # log of the error that leaving out hides, per learned entry of the metric per point
 _JITTER = 1e-6  # of its variance: what no neighbour explains
 _SLOPE_ROWS = 200  # on which the fit's slopes are compared
 _LEAST_AXIS = 0.007  # of the longest axis, squared: a factor that seems idle is still explored
@@ -43,7 +45,8 @@ def evidence(model: KernelRegressor, features: Array) -> Iterator[Evidence]:
     some = features[:: 1 + len(features) // _SLOPE_ROWS]
     slopes = iter(model.gradient(some).reshape(len(some), -1, some.shape[1]).swapaxes(0, 1))
     for expansion in model.expansions_:
-        for errors in expansion.residuals.T:
+        learned = np.count_nonzero(expansion.axes()) / len(expansion.residuals)
+        for errors in expansion.residuals.T * np.exp(_OVERFIT * min(learned, 1)):
             yield Evidence(expansion.left_out(), errors, next(slopes))
 
 
@@ -80,6 +83,7 @@ class Doubt:
         closeness = (squared_distances(pool, priced) + 1e-4) ** -2
         nearby = closeness @ surprises / closeness.sum(axis=1)
         sizes = np.sqrt((1 - _GLOBAL_SHARE) * nearby + _GLOBAL_SHARE * surprises.mean())
+        sizes *= (1 + (pool**2).sum(axis=1)) ** _OUTLYING
         self.covariance -= explained.T @ explained
         self.covariance *= np.outer(sizes, sizes)
 
@@ -89,14 +93,15 @@ class Doubt:
         variances = self.covariance.diagonal().copy()
         shared = self.weights @ self.covariance**2  # with each row, over the whole pool
         factors, chosen, gains = np.zeros((count, len(variances))), list[int](), []
+        least = 1e-12 * variances.max(initial=1e-200)
         for step in range(count):  # a pivoted Cholesky factorisation, which keeps `shared` true
-            scores = shared / np.maximum(variances, 1e-300)
+            scores = shared / np.maximum(variances, least)
             scores[chosen] = -np.inf
             chosen.append(best := int(scores.argmax()))
             gains.append(scores[best])
             earlier = factors[:step]
             new = self.covariance[best] - earlier[:, best] @ earlier
-            factors[step] = new = new / np.sqrt(max(variances[best], 1e-300))
+            factors[step] = new = new / np.sqrt(max(variances[best], least))
             weighted = self.weights * new
             crossed = self.covariance @ weighted - (earlier @ weighted) @ earlier
             shared += new * (new * (weighted @ new) - 2 * crossed)

@@ -9,8 +9,8 @@ from kfin.checks import Array
 from kfin.pricing.calls import failed_rows
 from kfin.pricing.learning.audit import (
     CHECK_SHARE,
+    CLEAN,
     MOST_CHECKS,
-    NOISES,
     SURVEYED,
     Audit,
     Exam,
@@ -19,12 +19,13 @@ from kfin.pricing.learning.audit import (
 from kfin.pricing.learning.design import Shape, choose_checks, choose_design
 from kfin.pricing.learning.doubt import Doubt, evidence, share_out
 from kfin.pricing.learning.factors import find_factors, probes
-from kfin.pricing.learning.noise import NOISE_CALLS, measure_noise
-from kfin.pricing.learning.outputs import fit_outputs, pieces
+from kfin.pricing.learning.noise import NOISE_CALLS, NOISES, measure_noise
+from kfin.pricing.learning.outputs import fit_outputs, fit_piece, pieces
 from kfin.pricing.paid import PaidCalls, Purse
 
 _FEW_COLUMNS = 4  # with no more, a fit finds its own factors
 _SEARCH_SHARE, _FIRST_SHARE = 0.3, 0.75  # of a budget: for factors, and before any refinement
+_SPARSE_SHARE = 0.7  # of a default budget suffices, once each output's few factors are known
 _FAINT = 1e-3  # of the prices' range over half a deviation: noise too small to plan for
 _NOISY_EXTRA = 95  # calls more by default, since noise must be averaged
 _ROUNDS, _ROUND = 3, 80  # of refinement, and the calls of one beyond a default budget
@@ -50,6 +51,7 @@ class EngineStudy:
     shape: Shape
     purse: Purse
     rng: np.random.Generator
+    noisy: bool = False  # as a rule, and not just in an odd output
     narrow: bool | None = None  # whether it has a feature too narrow to fence; None: not tested
 
     def learn(self, design: str, checks: int | None, tolerance: float | None) -> Audit:
@@ -57,10 +59,12 @@ class EngineStudy:
         scenarios, purse, radii = self.scenarios, self.purse, self.shape.radii(self.scenarios)
         wide, own_budget = design == "wide", purse.budget == np.inf
         noise, reads = self._inspect(scenarios[radii.argmin()], search=wide)
+        self.noisy = noisy = bool(np.median(noise) > 0)
         if own_budget:
-            purse.budget = default_budget(reads.sum(axis=1).max()) + (checks or 0)
-            purse.budget += _NOISY_EXTRA * bool(noise.any()) + (0 if reads.all() else purse.asked)
-        share = CHECK_SHARE / 4 if noise.any() else CHECK_SHARE  # a noisy check says little
+            usual = default_budget(reads.sum(axis=1).max())
+            purse.budget = usual if reads.all() else purse.asked + int(_SPARSE_SHARE * usual)
+            purse.budget += (checks or 0) + _NOISY_EXTRA * noisy
+        share = CHECK_SHARE / 4 if noisy else CHECK_SHARE  # a noisy check says little
         usual = int(min(max(share * (purse.left + NOISE_CALLS), 2), len(radii) / 2, MOST_CHECKS))
         count = min(checks or usual, len(radii) if wide else len(radii) - 3)
         rows, shares = choose_checks(radii, count, self.rng)
@@ -69,12 +73,12 @@ class EngineStudy:
         checked = Priced.of(scenarios[rows], truth)
         exam = Exam(scenarios, self.shape, checked, shares / shares.sum(), noise, tolerance)
 
-        own_budget &= not noise.any()  # noise is no reason to go beyond it
+        own_budget &= not noisy  # noise is no reason to go beyond it
         first = int(_FIRST_SHARE * purse.left) if wide and not own_budget else purse.left
-        design = "noisy" if wide and noise.any() else design
+        design = "noisy" if wide and noisy else design
         points = choose_design(design, scenarios if wide else unseen, self.shape, first, self.rng)
         learned = Priced.of(points, self._price_most(points))
-        audit = Audit(fit_outputs(*learned[:2], reads, noise), learned, exam)
+        audit = Audit(fit_outputs(*learned[:2], reads, noisy), learned, exam)
         if not wide:
             return audit
         purse.budget += own_budget * len(_STRIDES) * _SUSPECTS
@@ -107,14 +111,14 @@ class EngineStudy:
             noise = np.zeros(self._price(scenarios[:3])[0].size)
         reads, allowance = np.ones((len(noise), len(centre)), bool), int(_SEARCH_SHARE * purse.left)
         if search and len(noise) > 1 and _FEW_COLUMNS < len(centre) < allowance:
-            task = self.calls, probes(scenarios, self.shape, self.rng)[:3], noise, len(noise)
+            task = self.calls, probes(scenarios, self.shape)[:3], noise, ~reads
             (found,) = find_factors(purse, [task], allowance)
             reads = found | (np.ptp(scenarios, axis=0) == 0) | ~found.any(axis=1, keepdims=True)
         return noise, reads
 
     def _refine(self, audit: Audit, reads: np.ndarray, unseen: Array, own_budget: bool) -> Audit:
         """Spend what is left on scenarios that would go to the pricer, or else on the design."""
-        purse, design = self.purse, "noisy" if audit.exam.noise.any() else "wide"
+        purse, design = self.purse, "noisy" if self.noisy else "wide"
         for rounds in range(_ROUNDS, 0, -1):
             self._look_around_misses(audit)
             failing = np.flatnonzero(~audit.region.holds(unseen))
@@ -134,11 +138,16 @@ class EngineStudy:
 
     def _with(self, audit: Audit, new: Array, reads: np.ndarray) -> Audit:
         """Price more points and fit again, with a rough kernel if that leaves less to reprice."""
-        learned, exam = audit.learned.plus(Priced.of(new, self._price(new))), audit.exam
-        smooth = Audit(fit_outputs(*learned[:2], reads, exam.noise), learned, exam)
-        if not reads.all() or smooth.failing_share < _RINGING:
+        prices, exam, noisy = self._price(new), audit.exam, self.noisy
+        learned = audit.learned.plus(Priced.of(new, prices))
+        if not reads.all():
+            missed = np.abs(audit.model.predict(new) - prices) > CLEAN * audit.tolerance
+            kept = [piece for piece in pieces(audit.model) if not missed[:, piece.outputs].any()]
+            return Audit(fit_outputs(*learned[:2], reads, noisy, kept), learned, exam)
+        smooth = Audit(fit_piece(*learned[:2], noisy), learned, exam)
+        if smooth.failing_share < _RINGING:
             return smooth
-        rough = Audit(fit_outputs(*learned[:2], reads, exam.noise, "exponential"), learned, exam)
+        rough = Audit(fit_piece(*learned[:2], noisy, "exponential"), learned, exam)
         return min(smooth, rough, key=lambda fit: fit.failing_share)
 
     def _most_doubted(

@@ -18,11 +18,12 @@ Probes: TypeAlias = list[tuple[Array, Array]]
 Search: TypeAlias = Generator[Array, Array, None]  # yields points, and is sent their prices
 
 _BEYOND = 1.5  # times the largest move: where a trade that is flat in every scenario is sought
+_USUAL_PAIRS = 6  # of probes; only a trade that is still flat gets the others
 _ROUNDING = 1e-11  # of a price: a smaller change may come from the order of a sum
 _NOISES = 7  # times a roughly measured noise: a change that two draws do not make by chance
 
 
-def probes(scenarios: Array, shape: Shape, rng: np.random.Generator) -> Probes:
+def probes(scenarios: Array, shape: Shape) -> Probes:
     """Pairs of scenarios to compare: ordinary ones, then corners, where a knock-in wakes up."""
     middle = np.quantile(scenarios[:2000], 0.5, axis=0, method="lower")
     low, high = scenarios.min(axis=0), scenarios.max(axis=0)
@@ -33,19 +34,20 @@ def probes(scenarios: Array, shape: Shape, rng: np.random.Generator) -> Probes:
         far = np.clip(middle + _BEYOND * (end - middle), shape.low, shape.high)
         far[logged] = middle[logged] * (end[logged] / middle[logged]) ** _BEYOND
         end[shape.tailed] = far[shape.tailed]
-    heads = rng.random(len(middle)) < 0.5
-    mixed = np.where(heads, low, high), np.where(heads, high, low)
-    return [(middle, other), (low, high), (high, low), mixed]
+    # Any two columns differ in a binary digit of their positions, and so part in one of these.
+    digits = [np.arange(len(low)) >> bit & 1 for bit in range((len(low) - 1).bit_length())]
+    mixed = [(np.where(ones, low, high), np.where(ones, high, low)) for ones in digits]
+    return [(middle, other), (low, high), (high, low), *mixed]
 
 
 def find_factors(
-    purse: Purse, tasks: Sequence[tuple[PaidCalls, Probes, Array, int]], allowance: int
+    purse: Purse, tasks: Sequence[tuple[PaidCalls, Probes, Array, np.ndarray]], allowance: int
 ) -> list[np.ndarray]:
-    """For each pricer, with its probes, noise and P outputs: which columns each reads, (P, D).
+    """For each pricer, its probes, noise and known factors: what each of P outputs reads, (P, D).
 
     All are searched together. What is unsettled when `allowance` runs out counts as a factor.
     """
-    found = [np.zeros((count, calls.points.shape[1]), bool) for calls, _, _, count in tasks]
+    found = [known.copy() for _, _, _, known in tasks]
     unsettled = [np.ones_like(reads) for reads in found]
     searches = {
         number: _search(pairs, noise, found[number], unsettled[number])
@@ -75,6 +77,8 @@ def _advance(search: Search, prices: Array) -> Array | None:
 def _search(pairs: Probes, noise: Array, found: np.ndarray, unsettled: np.ndarray) -> Search:
     """Each pair is walked with the known factors held still, until that finds nothing more."""
     for number, (start, end) in enumerate(pairs):
+        if number >= _USUAL_PAIRS and found.any():
+            break
         while len(columns := np.flatnonzero(~found.all(axis=0) & (start != end))):
             before = found.sum()
             yield from _walk(start, end, columns, noise, found, unsettled, first=number == 0)

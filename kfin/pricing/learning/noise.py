@@ -5,6 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from kfin.checks import Array
+from kfin.rkhs.regression import KernelRegressor
 
 # Places along a line. They are uneven, so that rounding errors cannot fall into step.
 _NEAR = np.array([0.0, 0.17, 0.43, 0.59, 0.83, 1.0])
@@ -12,6 +13,7 @@ _FAR = np.array([0.05, 0.11, 0.2, 0.26, 0.33, 0.41, 0.46, 0.55])
 _SMOOTH = 1e-5  # of the prices' range on the short line: a scatter that is only float rounding
 _ALIKE = 10  # how far two estimates of one noise can differ, from so few prices
 FINE = 1e-3  # of a column's scale: the short line, and the bump for an exact pricer
+NOISES = 5  # times the noise: a miss that is not the noise's doing
 NOISE_CALLS = len(_NEAR) + 2 * len(_FAR)  # at most
 
 
@@ -33,6 +35,14 @@ def measure_noise(price: Callable[[Array], Array], point: Array, scales: Array) 
     ticks = np.where(spread > 0, np.minimum(_ALIKE * scatter, sides.min(axis=0)), sides.min(axis=0))
     rough = ~exact & (size > 0) & (sides.min(axis=0) > 1e-12 * size)
     return np.where(rough, np.where(fresh > 0, fresh, ticks), 0)
+
+
+def split_error(model: KernelRegressor, points: Array, prices: Array) -> tuple[Array, Array]:
+    """A fit's mean square leave-one-out error, in two parts: the pricer's noise, and its own."""
+    fitted, left_out = ((model.predict(points) - prices) ** 2).mean(axis=0), model.loo_error_**2
+    # As a measure of the noise, the one is too small by as much as the other is too large.
+    noise = np.sqrt(fitted * left_out)
+    return noise, np.abs(left_out - noise)
 
 
 def _scatter(

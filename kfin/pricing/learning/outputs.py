@@ -1,6 +1,6 @@
 """Kernel fits of an engine's many outputs, each on the columns that it reads."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -54,19 +54,24 @@ def _groups(reads: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
     return [(np.flatnonzero(owners == n), np.flatnonzero(row)) for n, row in enumerate(patterns)]
 
 
+def fit_piece(points: Array, prices: Array, noisy: bool, kernel: str = "auto") -> KernelRegressor:
+    """Every point is a centre, so that each has a leave-one-out error."""
+    degree = 2 if noisy and points.shape[1] <= _QUADRATIC_COLUMNS else 1
+    return KernelRegressor(kernel, degree=degree, n_centres=len(points)).fit(points, prices)
+
+
 def fit_outputs(
-    points: Array, prices: Array, reads: np.ndarray, noise: Array, kernel: str = "auto"
+    points: Array, prices: Array, reads: np.ndarray, noisy: bool, kept: Iterable[Piece] = ()
 ) -> KernelRegressor | OutputFits:
-    """One regressor if every output reads every column."""
-
-    def fit(X: Array, y: Array) -> KernelRegressor:
-        degree = 2 if noise.any() and X.shape[1] <= _QUADRATIC_COLUMNS else 1
-        return KernelRegressor(kernel, degree=degree, n_centres=len(X)).fit(X, y)
-
+    """One regressor if every output reads every column. The `kept` pieces are not fitted again."""
     if reads.all():
-        return fit(points, prices)
-    groups = progress(_groups(reads), "Fitting")
-    return OutputFits(reads, [fit(points[:, own], prices[:, outputs]) for outputs, own in groups])
+        return fit_piece(points, prices, noisy)
+    old = {piece.outputs[0]: piece.model for piece in kept}
+    models = [
+        old.get(outputs[0]) or fit_piece(points[:, own], prices[:, outputs], noisy)
+        for outputs, own in progress(_groups(reads), "Fitting")
+    ]
+    return OutputFits(reads, models)
 
 
 def pieces(model: KernelRegressor | OutputFits) -> Iterator[Piece]:
