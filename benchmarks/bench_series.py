@@ -138,8 +138,8 @@ def volatilities(vix: pd.DataFrame) -> Rows:
     highest, unlimited = (x[..., 0] / record[:, :1] for x in (ends, free))
     note = (
         f"set by the limit: without it {np.mean(unlimited > 1.5):.2%} of scenarios pass 1.5, and "
-        f"the highest is {unlimited.max():.0f}; {np.sum(later[:, 0] > 1.5 * record[:, 0])} real "
-        "outcomes passed it"
+        f"the highest is {unlimited.max():.0f}; "
+        f"real outcomes past 1.5: {np.sum(later[:, 0] > 1.5 * record[:, 0])}"
     )
     yield Target(f"{what}: highest scenario over the record", highest.max(), "<=", 1.5, note)
     for level in (0.01, 0.99):

@@ -110,7 +110,7 @@ class SharedGarch(VarianceMap):
 
         self.terms_ = estimate(
             lambda trials: list(map(misfit, trials)),
-            [_USUAL, [0.1, 0.1, 0.05, 0.05, 0.8, 0.05, 0.05]],
+            [_USUAL.tolist(), [0.1, 0.1, 0.05, 0.05, 0.8, 0.05, 0.05]],
             [(0, 1)] * (len(_TERMS) - 1) + [(_LEAST_OMEGA, 1)],
             "The shared GARCH fit",
             (_CARRY, 1 + 2 * _DAMPING),  # so volatility settles under twice the sample's
