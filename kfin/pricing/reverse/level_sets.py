@@ -214,7 +214,7 @@ class LevelSets:
             )
             last_gradient[rows], last_move[rows] = gradient, 0
             going = (tilt > angle) & (rate[rows] * tilt > angle / 100)
-            active[rows], searches.stuck[rows] = going, tilt > _STUCK_TILT
+            active[rows], searches.stuck[rows] = going, tilt > max(_STUCK_TILT, angle)
             if not going.any():
                 break
             rows, now = rows[going], now[going]
