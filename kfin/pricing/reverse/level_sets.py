@@ -24,8 +24,6 @@ _QUICK, _STILL_GAINING = 0.5, 0.9  # of the miss left by a step: old slopes serv
 _TRIAL_STEPS = 12  # to land a trial, which starts next to the level set
 _LONGEST_SLIDE = 0.5  # of a point's length
 _STUCK_TILT = 0.05  # a slide that can go no further at this angle is on a kink or at a jump
-_FAR = 9  # standard deviations; searches that get there are mostly after a target out of reach
-_ALIKE, _COMPARED = 0.95, 256  # the cosine at which far searches are one, and how many are compared
 _APART = 0.15  # of their length: two ends that are closer are the same one
 NEARER = 0.999  # a point counts as nearer than another at this share of its length
 
@@ -66,17 +64,6 @@ def least_move(slopes: Array, change: Array, damping: Array | float = 0.0) -> Ar
 
 def _along(slopes: Array, moves: Array) -> Array:
     return np.einsum("bpr,br->bp", slopes, moves)
-
-
-def _trailing(searches: Searches, rows: np.ndarray) -> np.ndarray:
-    """Those of `rows` that are far out and only follow a better search for the same target."""
-    rows = rows[length(searches.points[rows]) > _FAR][:_COMPARED]
-    far = searches[rows]
-    sizes, rank = length(far.points), length(far.values - far.targets).argsort().argsort()
-    alike = (far.points @ far.points.T > _ALIKE * np.outer(sizes, sizes)) & (
-        far.targets == far.targets.T
-    )
-    return rows[(alike & (rank < rank[:, None])).any(axis=1)]
 
 
 @dataclass(frozen=True)
@@ -177,8 +164,6 @@ class LevelSets:
             stale = ~quick & (better | ~fresh[rows]) & (reach[rows] > 0)
             self._refresh(searches, rows[stale])
             fresh[rows] = ~quick
-            if searches.values.shape[1] == 1 and self.surface.paid:
-                reach[_trailing(searches, rows[~quick & (reach[rows] > 0)])] = 0
         return searches
 
     def try_landing(self, points: Array, like: Searches) -> Searches:

@@ -14,8 +14,8 @@ _ROUGH, _FINE, _FINEST = 2e-2, 5e-3, 5e-4  # angles; a distance is off by about 
 _FEW_STEPS, _MANY_STEPS, _ALL_STEPS = 30, 100, 300  # to rank guesses, to list ways, to finish
 _PROMISING = 4  # known points that join the starts
 _CONTENDERS, _CONTENDING = 3, 1.1  # guesses that the pricer finishes, within this ratio of the best
-_MISLED = 0.1  # of its length: a guess that the pricer moves further was wrong
-_DOUBTED, _TRUSTED_ANGLE = 0.02, 0.1  # the same of a trusted guess, and its angle when checked
+_MISLED = 0.02  # of its length: a trusted guess that the pricer moves further has wrong slopes
+_CHECKED = 0.1  # the angle to which that one is finished, which is 0.5% of the distance
 _SAME_WAY = 0.97  # the cosine between two answers between which a third is interpolated
 _SAME_LINE = 0.999  # the cosine at which that third is right as it stands, with no slopes paid for
 _SAME_MISS = 1e-2  # of the spread
@@ -69,21 +69,9 @@ class StressSearch:
             contenders = [
                 p[length(p) <= _CONTENDING * length(p[0])][:_CONTENDERS] for p in contenders
             ]
-        angle = _FINEST if every else _FINE
-        found = self._descend(self.exact, contenders, targets, angle, _ALL_STEPS)
-
-        def misled(row: int) -> bool:
-            guess, best = guesses[row].points[0], found[row][:1]
-            moved = length(best.points[0] - guess) > _MISLED * length(guess) + (1 - NEARER)
-            return bool(moved or not self.exact.reached(best)[0])
-
-        # Where the surrogate was wrong about one way, it may have hidden another.
-        if rows := [row for row in range(len(targets)) if misled(row)]:
-            again = [starts[row] if every else starts[row][: 1 + _PROMISING] for row in rows]
-            more = self._descend(self.exact, again, targets[rows], angle, _ALL_STEPS)
-            for row, searches in zip(rows, more, strict=True):
-                found[row] = self.exact.ranked(Searches.join([found[row], searches]))
-        return found
+        return self._descend(
+            self.exact, contenders, targets, _FINEST if every else _FINE, _ALL_STEPS
+        )
 
     def _best(self, targets: Array) -> Searches:
         batches = np.array_split(targets, 1 + len(targets) // _BATCH)
@@ -164,10 +152,8 @@ class StressSearch:
         found = self.exact.begin(guesses.points, guesses.targets, guesses.slopes)
         if moving.any():
             found[moving] = self.exact.try_landing(guesses.points[moving], guesses[moving])
-        misled = length(found.points - guesses.points) > _DOUBTED * length(guesses.points)
+        misled = length(found.points - guesses.points) > _MISLED * length(guesses.points)
         for row in np.flatnonzero(moving & (misled | ~self.exact.reached(found))).tolist():
             starts, target = [found.points[[row]]], found.targets[[row]]
-            found[[row]] = self._descend(self.exact, starts, target, _TRUSTED_ANGLE, _FEW_STEPS)[0][
-                :1
-            ]
+            found[[row]] = self._descend(self.exact, starts, target, _CHECKED, _FEW_STEPS)[0][:1]
         return found
