@@ -14,7 +14,8 @@ RIDGE_FLOOR = 1e-12  # below it, rounding swamps the likelihood's gradient
 RIDGE_CEILING = 1e6  # past it the kernels count for nothing, and the fit is its trend
 
 # How far one unit of the search moves each kind of term, so that all are about as sensitive.
-_TURN = 0.1  # an entry, as a share of its block's longest axis
+_TURN = 0.1  # an entry, as a share of its block's longest axis,
+_TURN_PER_ERROR = 3.0  # or this times the error if that is less: a sharp fit bears little turning
 _RIDGE_PACE = 4.0  # the logarithm of the ridge
 _WEIGHT_PACE = 2.0  # that of a block's weight
 
@@ -57,9 +58,9 @@ class Slope:
         paces = [1, 1, free_ridge * _RIDGE_PACE, shape, shape * _WEIGHT_PACE, shape]
         counts = [1, 1, 1, len(blocks), len(blocks), len(self.stacked)]
         self.parts = [slice(*ends) for ends in pairwise(accumulate(counts))][2:]
+        turn = min(_TURN, _TURN_PER_ERROR * start.left_out_error) if turning else 0.0
         for block in blocks:
-            turns = turning and (block is blocks[-1] or block.mixes)
-            paces += [turns * _TURN * block.lengths.max(), 0]
+            paces += [turn * (block is blocks[-1] or block.mixes) * block.lengths.max(), 0]
             counts += [block.transform.size, X.shape[1]]
         self.paces = np.repeat(paces, counts)
 

@@ -19,7 +19,8 @@ _CHECKED_ROWS = 4000  # enough to know a projection's leave-one-out error to abo
 _SPARE_CANDIDATES = 2000  # rows, beyond the number of centres, that those are picked from
 _ROUNDING = 1e-14  # of a unit variance
 _ROUNDING_COST = 1e-14  # per unit of a coefficient: keeps rounding to a few percent of the error
-_PROBES, _BEYOND = 10, 1.5  # the outermost points, pushed out to where the rarest draws fall
+_PROBES = 10  # the outermost points are pushed out to where the rarest new ones will fall:
+_BEYOND = 4.0  # by this share of their radius, over the root of the number of points
 _CAUTION = 0.1  # of their expected error: at this share only a fit that blows up there loses
 _NULL_SINGULAR = 1e-13  # of the largest singular value
 _LEAST_SLACK = 1e-6  # of 1 - leverage, which is 0 at a point that alone fixes a term
@@ -132,7 +133,7 @@ class System:
         """`error`, plus a share of the one that the Gaussian process expects beyond the data."""
         X = self.samples.X
         outermost = np.argsort(((self.metric.stacked @ X.T) ** 2).sum(axis=0))[-_PROBES:]
-        variance = self.variance(_BEYOND * X[outermost]).sum() / len(X)
+        variance = self.variance((1 + _BEYOND / math.sqrt(len(X))) * X[outermost]).sum() / len(X)
         return self.error + _CAUTION * math.sqrt(variance * self._energy.mean() / self._freedom)
 
     def variance(self, Z: Array) -> Array:

@@ -26,7 +26,7 @@ _ROWS_PER_INPUT, _SPARE_ROWS = 3, 10  # with fewer rows, any structure would be 
 
 _SHORT_CLIMB, _LONG_CLIMB = 4, 6  # solves: to adjust a metric, and to learn a new one
 _TURNS = 4  # rounds of realigning, each of which makes a ridge about ten times sharper
-_CLEAR_GAIN = 0.3  # of deviance, or 15% of the error
+_TURN_GAIN = 0.3  # of deviance, or 15% of the error: a round that gains less is the last
 _SOLVED = 5e-5  # an error, in standard deviations, at which a second structure is not worth trying
 _LEARNING_COST = 1.5  # in log error, per learned entry per row: between Akaike's and Schwarz's
 _COUNTED_AXIS = 0.1  # of the longest: a shorter axis counts in proportion as learned
@@ -38,7 +38,8 @@ _IDLE_AXES, _IDLE_BLOCKS, _PRUNING_LOSS = (3e-2, 2e-3), (30.0, 3.0), 1.1
 
 _SPLIT_AXIS, _MOST_SPLIT_AXES = 0.05, 6  # among more, the learned axes mix the true ones
 _TRUSTED_HESSIANS = 0.7  # of the rows: the inner ones
-_SPLIT_CLIMB = 16  # solves: the likelihood turns blocks apart slowly
+_SPLIT_LAG = 1.5  # of deviance: a split that is still this far behind after one climb is given up
+_SPLIT_CLIMB = 14  # solves: the likelihood turns blocks apart slowly
 _FRESH_RIDGE = 1e-4  # forgives the first guess at new blocks
 
 _WIDEST_ADDITIVE = 50  # inputs: an additive kernel costs a whole radial one for each
@@ -149,7 +150,7 @@ class Search:
             trial = self.climb(trial, _SHORT_CLIMB - 1)
             gain = best.deviance - trial.deviance
             best = trial if gain > 0 else best
-            if gain < _CLEAR_GAIN:
+            if gain < _TURN_GAIN:
                 break
         return best
 
@@ -169,9 +170,9 @@ class Search:
         if not blocks:
             return whole
         metric = replace(whole.metric, blocks=[*others, *blocks])
-        split = self.solve(metric, max(whole.ridge, _FRESH_RIDGE))
-        split = self.climb(split, _SHORT_CLIMB, turning=True)
-        if split.deviance > whole.deviance + _CLEAR_GAIN:
+        start = self.solve(metric, max(whole.ridge, _FRESH_RIDGE))
+        split = self.climb(start, _LONG_CLIMB, turning=True)
+        if split.deviance > whole.deviance + _SPLIT_LAG:
             return whole
         split = self.climb(split, _SPLIT_CLIMB, turning=True)
         return self._split(split) if fair_error(split) < fair_error(whole) else whole

@@ -136,7 +136,7 @@ def _reproduce_if_exact(search: Search, best: System) -> System:
             matern = search.solve(replace(best.metric, kernel="matern32"), _LEAST_RIDGE)
             options = [rough, *(_walk(search, s, scale=_COARSE_STEP) for s in (matern, *options))]
     exact = min(options, key=_risk)
-    return exact if exact.left_out_error < allowance * best.left_out_error else best
+    return exact if exact.risk < allowance * best.risk else best
 
 
 def _walk(
