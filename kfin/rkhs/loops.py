@@ -20,7 +20,7 @@ Indices: TypeAlias = NDArray[np.intp]
 
 KERNELS = ("gaussian", "matern", "inverse_multiquadric", "exponential", "matern32")
 GAUSSIAN, MATERN, INVERSE_MULTIQUADRIC, EXPONENTIAL, MATERN32 = range(5)
-TILE = 256  # points evaluated together: their coordinates stay in the fastest cache
+TILE = 512  # points evaluated together: their coordinates stay in the fastest cache
 FEW_POINTS = 24  # fewer than this do not fill the vector lanes, so the centres do
 
 _ordered = compiled(fastmath={"contract"}, _nrt=False)

@@ -45,7 +45,7 @@ _FRESH_RIDGE = 1e-4  # forgives the first guess at new blocks
 _WIDEST_ADDITIVE = 50  # inputs: an additive kernel costs a whole radial one for each
 _TURNED_FOR_GOOD = 50.0  # if mixing inputs cuts the error by this factor, they are never apart
 _OWN_SCALE = 0.6  # a single input's block starts smooth
-_HOPELESS = 4.0  # times the best error so far: no shared input will save an additive kernel
+_HOPELESS = 2.5  # times the best error so far: no shared input will save an additive kernel
 _FAINT, _SHARED = 1e-4, 0.05  # a shared input's scale, to be probed and to be learned
 
 

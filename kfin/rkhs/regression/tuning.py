@@ -27,11 +27,12 @@ _WIDTHS = {"gaussian": 2.0, "matern": 0.7, "matern32": 0.3, "exponential": 0.3}
 _CONTENDER = 1.1  # times the least risk: if a profile is within it, a rougher one may win
 _EX = "matern32"
 _BW = (1, 1 / 2)
-_LAST_CLIMB = 20  # solves, once the profile is known
+_HOPELESS = 2.5  # and past this, no other length scale will save it
+_LAST_CLIMB = 14  # solves, once the profile is known
 
 # Factors that just change the error: on the scale, twice, on the bend and on the ridge.
 _COARSE_STEP, _FINE_STEP, _BEND_STEP, _RIDGE_STEP = 1.5, 1.35, 0.5, 30.0
-_WALK_STEPS, _WALK_GAIN = 8, 0.995  # a walk ends after these, or at a step that gains under 0.5%
+_WALK_STEPS, _WALK_GAIN = 8, 0.99  # a walk ends after these, or at a step that gains under 1%
 _SMOOTHED = 1e-4  # standard deviations by which a ridge visibly moves the fit off the data
 # What passing through the data may cost, as a factor on the error.
 _FREE, _NOISE_TEST, _WORTH_EXACTNESS = 1.02, 1.05, 1.5
@@ -62,7 +63,7 @@ def tuned(samples: Samples, settings: Settings) -> Solution:
     search = Search(samples, settings)
     system = search.solve(system.metric, system.ridge)
     if not is_sparse:
-        return _polish(search, system).solution
+        return _polish(search, system, bends=False).solution
     exact = search.solve(system.metric, _LEAST_RIDGE)  # more rows hardly move so sparse a fit
     return (exact if exact.left_out_error < _FREE * system.left_out_error else system).solution
 
@@ -89,6 +90,8 @@ def _pick_kernel(search: Search, candidate: System) -> System:
         if settings.length_scale is not None:
             return search.solve(metric, ridge)
         start = search.solve(metric.scaled(_WIDTHS[kernel], bend), ridge)
+        if start.risk > _HOPELESS * best.risk:
+            return start
         return _walk(search, start, scale=_COARSE_STEP)
 
     if settings.kernel is None:
@@ -105,12 +108,12 @@ def _pick_kernel(search: Search, candidate: System) -> System:
     return search.prune(min(best, climbed, key=lambda system: system.risk * optimism(system)))
 
 
-def _polish(search: Search, candidate: System) -> System:
+def _polish(search: Search, candidate: System, bends: bool = True) -> System:
     """Walk the ridge, the bend and the length scale downhill in risk."""
     settings = search.settings
     if settings.ridge is None:
         candidate = _walk(search, candidate, ridge=_RIDGE_STEP)
-    if any(block.curvature for block in candidate.metric.blocks):
+    if bends and any(block.curvature for block in candidate.metric.blocks):
         candidate = _walk(search, candidate, bend=_BEND_STEP)
     if settings.length_scale is None:
         candidate = _walk(search, candidate, scale=_FINE_STEP)
