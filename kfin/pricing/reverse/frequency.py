@@ -15,6 +15,7 @@ MAX_COUNTED_PER_CHECK = 100  # scenarios priced for reverse stress frequencies, 
 _FIRST_STRATUM, _GROWTH = 8, 1.4  # scenarios in the outermost stratum, and each next one's ratio
 _RIGHT_TO, _PRECISION = 0.2, 0.06  # the count's relative error, and a standard error that gives it
 _CAUTION = 2  # the surrogate may be wrong by this many times the worst that a check has shown
+_TRUSTED_TO = 3  # times a book's own error: with 1, one interval in ten missed the true share
 _RULE_OF_THREE = 3  # what a sample has not seen is under 3 of its intervals, at 95% confidence
 _MOST_FAILURES = 0.05  # of the checked scenarios; with more, the pricer does not know the market
 _PRIOR_ERRORS = 0.5  # Jeffreys's: what is assumed of a stratum in which none has been found
@@ -107,7 +108,7 @@ class Census:
         """The share at or below a (P,) target, and the ends of its 95% interval."""
         if not self.checks:
             margins, errors = self._margins(target)
-            return np.mean([margins >= 0, margins >= errors, margins >= -errors], axis=1)
+            return np.mean(margins >= np.outer([0, _TRUSTED_TO, -_TRUSTED_TO], errors), axis=1)
         count, variances, *unseen = self._count(target)
         down, up = np.hypot(2 * np.sqrt(variances.sum()), np.max(unseen, axis=1))
         sure = self.priced & ~self.failed
