@@ -5,6 +5,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ContextDecorator
+from numbers import Integral
 from typing import TYPE_CHECKING, Any, TypeVar
 
 if TYPE_CHECKING:
@@ -83,6 +84,12 @@ def progress(items: Iterable[Item], label: str, total: int | None = None) -> "tq
     return tqdm(items, disable=bool(os.environ.get("TQDM_DISABLE")), **options)
 
 
+def check_jobs(n_jobs: int | None) -> None:
+    """Refuse what is not a number of workers."""
+    if n_jobs is not None and (not isinstance(n_jobs, Integral) or n_jobs == 0):
+        raise ValueError(f"n_jobs is {n_jobs!r}; pass a number of workers, or -1 for all cores.")
+
+
 def stream_jobs(
     function: Callable[[Item], Result], items: Sequence[Item], n_jobs: int | None
 ) -> Iterator[Result]:
@@ -94,6 +101,7 @@ def stream_jobs(
     from joblib import Parallel, delayed, effective_n_jobs
     from joblib.parallel import get_active_backend
 
+    check_jobs(n_jobs)
     if get_active_backend()[0].supports_return_generator:
         yield from Parallel(n_jobs, return_as="generator")(map(delayed(function), items))
         return

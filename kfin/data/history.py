@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from kfin.checks import Table, check_choice
+from kfin.checks import Labels, Table, check_choice
 from kfin.data.reader.cells import matches
 from kfin.data.reader.dates import COMPACT, DATE, parse_dates
 from kfin.data.screen import KINDS, faults
@@ -160,7 +160,7 @@ def as_history(
     history = _in_order(_as_floats(prices, name), name)
     kind = column_kinds(kinds, history.columns, name)
     _check_values(history, name, kind, gaps)
-    screened = ~_trusted(trust, history.columns)
+    screened = ~history.columns.isin(trusted_names(trust, history.columns))
     if found := faults(history.to_numpy(), kind, screened):
         lines = [
             f"{history.columns[fault.column]} {_when(history.index[fault.row])}: {fault.text}."
@@ -239,13 +239,13 @@ def _check_values(history: pd.DataFrame, name: str, kinds: np.ndarray, gaps: boo
         )
 
 
-def _trusted(trust: Trust, columns: pd.Index) -> np.ndarray:
-    """Names that are not columns do no harm: one list can serve every subset of a panel."""
+def trusted_names(trust: Trust, assets: Labels) -> list[Hashable]:
+    """The assets that `trust` vouches for. Other names do no harm: one list serves any subset."""
     if trust is None or isinstance(trust, bool | np.bool_):
-        return np.full(len(columns), bool(trust))
+        return list(assets) if trust else []
     if not isinstance(trust, Collection):
         raise ValueError(f"trust is {trust!r}; pass True, False or a list of assets.")
-    return columns.isin([trust] if isinstance(trust, str) else list(trust))
+    return [trust] if isinstance(trust, str) else list(trust)
 
 
 def _when(label: Hashable) -> str:

@@ -167,5 +167,6 @@ def regime_risk(matrices: Mapping[str, Array], returns: Mapping[str, Array]) -> 
     levels.set(xlabel="mean correlation", ylabel="chance of a lower one", title="The coming year")
     tails.set(xlabel="loss", ylabel="chance of a larger loss", title="The portfolio's tail")
     tails.xaxis.set_major_formatter(PercentFormatter(1, decimals=1))
+    tails.locator_params(axis="x", nbins=5)
     tails.legend()
     return axes

@@ -13,7 +13,7 @@ from kfin.checks import (
     check_number,
     match_columns,
 )
-from kfin.data.history import TRADING_DAYS, Trust, as_history
+from kfin.data.history import TRADING_DAYS, as_history
 from kfin.finance.strategy import PerAsset
 
 
@@ -68,13 +68,6 @@ def check_varies(table: pd.DataFrame, name: str) -> None:
             f"{name} is constant for the assets {list(table.columns[constant][:10])}, "
             "which leaves no noise to model; drop them."
         )
-
-
-def trusted_names(trust: Trust, assets: Labels) -> list[Hashable]:
-    """The assets that `trust` vouches for."""
-    if trust is None or isinstance(trust, bool | np.bool_):
-        return list(assets) if trust else []
-    return [trust] if isinstance(trust, str) else list(trust)
 
 
 def as_paths(paths: Table, assets: Labels | None) -> tuple[Array, list[Hashable]]:

@@ -9,9 +9,8 @@ from numpy.typing import NDArray
 from scipy.stats import iqr
 
 from kfin.checks import Array
-from kfin.data.history import Trust, as_history, rows_per_year
+from kfin.data.history import Trust, as_history, rows_per_year, trusted_names
 from kfin.rkhs.scaling import standardised
-from kfin.series.inputs import trusted_names
 from kfin.series.maps.arma import Arma
 from kfin.series.maps.base import Map
 from kfin.series.maps.chain import ByColumn

@@ -6,9 +6,8 @@ import numpy as np
 import pandas as pd
 
 from kfin.checks import Table, as_finite, match_columns
-from kfin.data.history import Trust, as_dates, as_history
+from kfin.data.history import Trust, as_dates, as_history, trusted_names
 from kfin.data.screen import NEIGHBOURS, faults
-from kfin.series.inputs import trusted_names
 
 _LONGEST_STEP = 3  # times the history's longest: more means that closes were skipped
 
