@@ -38,6 +38,7 @@ _IDLE_AXES, _IDLE_BLOCKS, _PRUNING_LOSS = (3e-2, 2e-3), (30.0, 3.0), 1.1
 
 _SPLIT_AXIS, _MOST_SPLIT_AXES = 0.05, 6  # among more, the learned axes mix the true ones
 _TRUSTED_HESSIANS = 0.7  # of the rows: the inner ones
+_ROWS_PER_SPLIT_ENTRY = 3  # with fewer, a split fits by chance
 _SPLIT_LAG = 1.5  # of deviance: a split that is still this far behind after one climb is given up
 _SPLIT_CLIMB = 14  # solves: the likelihood turns blocks apart slowly
 _FRESH_RIDGE = 1e-4  # forgives the first guess at new blocks
@@ -158,7 +159,7 @@ class Search:
         """Part the last block in two, as for a sum of trades, for as long as that helps."""
         X, (*others, last) = self.samples.X, whole.metric.blocks
         axes = last.trimmed(_SPLIT_AXIS).transform
-        if not 2 <= len(axes) <= _MOST_SPLIT_AXES:
+        if not 2 <= len(axes) <= _MOST_SPLIT_AXES or axes.size * _ROWS_PER_SPLIT_ENTRY > len(X):
             return whole
         inner = np.argsort(((X @ axes.T) ** 2).sum(axis=1))[: int(_TRUSTED_HESSIANS * len(X))]
         to_inputs = np.linalg.pinv(axes)

@@ -137,7 +137,9 @@ def _reproduce_if_exact(search: Search, best: System) -> System:
         allowance = _WORTH_EXACTNESS
         if search.settings.kernel is None and search.settings.length_scale is None:
             matern = search.solve(replace(best.metric, kernel="matern32"), _LEAST_RIDGE)
-            options = [rough, *(_walk(search, s, scale=_COARSE_STEP) for s in (matern, *options))]
+            # A smooth kernel is forced through the data tamely only at a shorter length.
+            shorter = search.solve(best.metric.scaled(_COARSE_STEP), _LEAST_RIDGE)
+            options += [rough, shorter, _walk(search, matern, scale=_COARSE_STEP)]
     exact = min(options, key=_risk)
     return exact if exact.risk < allowance * best.risk else best
 
