@@ -191,12 +191,15 @@ class KernelGenerator(Model):
         # are then mostly noise, so they count for less.
         noise, varies = width / count, self.scaling_.scale > 0
         bent = len(self.map_.coefficients.T)  # the other components are still normal
-        restore(Moments(draws[:bent], white.T[:bent]))
-        restore(Radius(draws, white.T, variances / (variances + _NOISY_VARIANCE * noise)))
-        restore(Moments(draws, white.T, then=(axes * deviations).T))
-        restore(Component(draws, standard.T, axes[:, 0]))
-        restore(Marginals(draws, standard.T))
-        restore(Component(draws, standard.T, varies / np.sqrt(varies.sum())))
+        if width == 1:  # its own law says all that there is to say
+            restore(Marginals(draws, standard.T))
+        else:
+            restore(Moments(draws[:bent], white.T[:bent]))
+            restore(Radius(draws, white.T, variances / (variances + _NOISY_VARIANCE * noise)))
+            restore(Moments(draws, white.T, then=(axes * deviations).T))
+            restore(Component(draws, standard.T, axes[:, 0]))
+            restore(Marginals(draws, standard.T))
+            restore(Component(draws, standard.T, varies / np.sqrt(varies.sum())))
         self.steps_.append(Moments(draws, standard.T, ridge=noise if 2 * rank > count else 0.0))
 
     def _map(self, latent: Array) -> Array:
