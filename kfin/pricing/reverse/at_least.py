@@ -70,7 +70,9 @@ class AtLeast:
         extra[mildest[some]] = _REGIONS // max(len(some), 2) if rugged else 1
         # Slopes leave an answer too far out past a jump, on a wide tick, or with several targets.
         slack = goals.margin(found.values) + np.max(self.exact.tolerance) - 3 * np.max(self.noise)
-        found.stuck[:] |= goals.meets(found.values) & (slack > _OVERSHOT)
+        found.stuck[:] |= goals.meets(found.values) & (
+            (slack > _OVERSHOT) | ~self.exact.reached(found)
+        )
         found.stuck[:] |= goals.targets.shape[1] > 1
         for row in mildest[(self._beaten(found, goals) | found.stuck | (extra > 0))[mildest]]:
             goal = goals.row(row)

@@ -97,6 +97,13 @@ def test_the_nearest_of_several_regions_is_found_though_no_scenario_shows_it(see
     assert result.distance <= 1.005 * min(nearest(0, 91, 30), nearest(1, 91, 36), both)
 
 
+@pytest.mark.parametrize("target", [-15, -29.999, -30])
+def test_a_digital_is_met_at_its_barrier_wherever_the_target_lies_in_its_jump(target):
+    scenarios = market(2_000, 4)
+    result = reverse_stress(lambda x: -30.0 * (x[:, 1] < 93), scenarios, [target])
+    assert result.distance == pytest.approx(score(scenarios, 1, 93), rel=1e-3)
+
+
 def test_the_worst_loss_runs_along_a_narrow_band():
     def pricer(x):
         return x.mean(axis=1) - 100 - 50 * (np.abs(x[:, 0] - 94.25) < 0.25)
