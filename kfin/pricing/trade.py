@@ -160,5 +160,5 @@ class Position:
         values, gradient, hessian = bump(
             lambda x: price(x).ravel(), rows[:, self.inputs], spreads, gamma
         )
-        own = np.ix_(range(len(rows)), self.reads, self.reads)
+        own = np.ix_(np.arange(len(rows)), self.reads, self.reads)
         return values, gradient[:, self.reads], None if hessian is None else hessian[own]

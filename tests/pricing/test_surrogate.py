@@ -93,6 +93,13 @@ def test_scenarios_near_a_jump_go_to_the_pricer(seed):
     assert 0 < surrogate.n_repriced_ < len(Z) / 2
 
 
+@pytest.mark.parametrize("seed", range(6))
+def test_a_small_budget_still_tells_a_jump_from_a_spike(seed):
+    X = spots(1000, 2)
+    surrogate = Surrogate(lambda x: np.hypot(*x.T) + 5 * (x[:, 0] > 114), 80, rng=seed).fit(X)
+    assert surrogate.covers(X).mean() > 0.8
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_validated_error_is_near_the_true_one(seed):
     pricer, Z = example_pricers(SPOT)["best-of"], scenarios(2000, 9)

@@ -17,7 +17,7 @@ from kfin.storage import storable
 DESIGNS = ("wide", "random", "clustering", "discrepancy")
 
 # The most that a design widens the scenarios. Noise is averaged best where the scenarios are.
-_WIDENING = {"wide": 2.5, "noisy": 1.5}
+_WIDENING = {"wide": 2.5, "noisy": 2.0}
 _EDGE_SHARE, _EDGE_STRETCH = 0.15, 1.25  # its copies of the most unusual scenarios
 _SHRINKAGE = 0.02  # of the correlations, so that even twin assets are moved apart
 _FLAT_KURTOSIS = 2.2  # a uniform law has 1.8 and a normal one 3

@@ -125,8 +125,9 @@ class EngineStudy:
             if self.narrow or (own_budget and len(failing) <= _ROUND / 2):
                 break
             purse.budget += own_budget * _ROUND
-            count = _ROUND if own_budget else purse.left // rounds
-            filling = 0 if own_budget or len(failing) > count else purse.left - len(failing)
+            spare = purse.left - (0 if own_budget else self._reserve(audit))
+            count = _ROUND if own_budget else spare // rounds
+            filling = 0 if own_budget or len(failing) > count else spare - len(failing)
             if len(failing) > count:
                 failing = self._most_doubted(audit, unseen, failing, count)
             wide = choose_design(design, self.scenarios, self.shape, max(filling, 2), self.rng)
@@ -135,6 +136,12 @@ class EngineStudy:
             audit, unseen = self._with(audit, new, reads), np.delete(unseen, failing, axis=0)
         self._look_around_misses(audit)
         return audit
+
+    def _reserve(self, audit: Audit) -> int:
+        """Calls to hold back for a gross miss that the last points may bring."""
+        clean = not self.noisy and max(part.sizes.max() for part in audit.parts) < CLEAN
+        wanted = 0 if clean or self.narrow is not None else len(_STRIDES) * _SUSPECTS
+        return int(min(wanted, self.purse.budget // 8, self.purse.left))
 
     def _with(self, audit: Audit, new: Array, reads: np.ndarray) -> Audit:
         """Price more points and fit again, with a rough kernel if that leaves less to reprice."""
@@ -179,7 +186,7 @@ class EngineStudy:
         suspects = np.argsort(-sizes)[: min(_SUSPECTS, np.count_nonzero(sizes))]
         if self.narrow is not None or not len(suspects):
             return
-        if self.purse.left < len(_STRIDES) * len(suspects):  # untested, the worst is assumed
+        if not len(suspects := suspects[: self.purse.left // len(_STRIDES)]):  # untested, the worst is assumed
             self.narrow = bool(sizes.max() > 2 * _GROSS)
             return
         stride = _STRIDE * self._spreads * np.linspace(1, 0.6, len(self._spreads))

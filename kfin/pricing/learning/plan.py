@@ -149,7 +149,7 @@ class BookStudy:
         exploring = count if variance < enough**2 else int(_EXPLORING * count)
         chosen = share_out(offers, count - exploring)
         draws = self.rng.choice(len(weights), (len(offers), min(exploring, MOST_NEW)))
-        ranks = -np.arange(draws.shape[1])
+        ranks = -np.arange(draws.shape[1], dtype=float)
         offers = [Offer(rows, ranks - s.size) for s, rows in zip(self.studies, draws, strict=True)]
         rows = list(map(np.union1d, chosen, share_out(offers, exploring)))
         rows = [
