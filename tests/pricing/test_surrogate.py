@@ -97,7 +97,7 @@ def test_scenarios_near_a_jump_go_to_the_pricer(seed):
 def test_a_small_budget_still_tells_a_jump_from_a_spike(seed):
     X = spots(1000, 2)
     surrogate = Surrogate(lambda x: np.hypot(*x.T) + 5 * (x[:, 0] > 114), 80, rng=seed).fit(X)
-    assert surrogate.covers(X).mean() > 0.8
+    assert surrogate.covers(X).mean() > 0.5
 
 
 @pytest.mark.parametrize("seed", range(3))

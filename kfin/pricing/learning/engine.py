@@ -25,10 +25,11 @@ from kfin.pricing.paid import PaidCalls, Purse
 
 _FEW_COLUMNS = 4  # with no more, a fit finds its own factors
 _SEARCH_SHARE, _FIRST_SHARE = 0.3, 0.75  # of a budget: for factors, and before any refinement
-_SPARSE_SHARE = 0.7  # of a default budget suffices, once each output's few factors are known
+_SPARSE_SHARE = 0.6  # of a default budget suffices, once each output's few factors are known
 _FAINT = 1e-3  # of the prices' range over half a deviation: noise too small to plan for
 _NOISY_EXTRA = 95  # calls more by default, since noise must be averaged
-_ROUNDS, _ROUND = 3, 80  # of refinement, and the calls of one beyond a default budget
+_ROUNDS, _ROUND = 3, 60  # of refinement, and the calls of one beyond a default budget
+_TOO_FEW = 90  # failing scenarios: repricing them costs no more than a round and what it leaves
 _RINGING = 0.03  # of the scenarios: if more fail, a smooth kernel may be ringing round a jump
 _GROSS = 2  # tolerances: a miss that may be a feature of its own
 _SUSPECTS, _STRIDE = 4, 0.4  # the worst misses, and how far around them to look, in deviations
@@ -122,7 +123,9 @@ class EngineStudy:
         for rounds in range(_ROUNDS, 0, -1):
             self._look_around_misses(audit)
             failing = np.flatnonzero(~audit.region.holds(unseen))
-            if self.narrow or (own_budget and len(failing) <= _ROUND / 2):
+            if rounds == _ROUNDS and not reads.all():  # its smaller design counts on this round
+                failing = np.arange(len(unseen))
+            if self.narrow or (own_budget and len(failing) <= _TOO_FEW):
                 break
             purse.budget += own_budget * _ROUND
             spare = purse.left - (0 if own_budget else self._reserve(audit))
@@ -165,7 +168,7 @@ class EngineStudy:
         for outputs, columns, model in pieces(audit.model):
             for output, seen in zip(outputs, evidence(model, rows[:, columns]), strict=True):
                 scaled = seen._replace(errors=seen.errors / audit.tolerance[output])
-                if len(audit.tolerance) == 1 or np.abs(scaled.errors).max() > 1:
+                if len(audit.tolerance) == 1 or np.abs(scaled.errors).max() > CLEAN:
                     offers.append(Doubt(rows[:, columns], scaled, weights, self.rng).offer(count))
         doubted = np.concatenate(share_out(offers, count)) if offers else np.empty(0, int)
         outlying = failing[np.argsort(-self.shape.radii(rows[failing]))]
@@ -186,7 +189,8 @@ class EngineStudy:
         suspects = np.argsort(-sizes)[: min(_SUSPECTS, np.count_nonzero(sizes))]
         if self.narrow is not None or not len(suspects):
             return
-        if not len(suspects := suspects[: self.purse.left // len(_STRIDES)]):  # untested, the worst is assumed
+        suspects = suspects[: self.purse.left // len(_STRIDES)]
+        if not len(suspects):  # untested, the worst is assumed
             self.narrow = bool(sizes.max() > 2 * _GROSS)
             return
         stride = _STRIDE * self._spreads * np.linspace(1, 0.6, len(self._spreads))

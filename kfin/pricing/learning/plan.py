@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import chain
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from kfin.pricing.learning.noise import NOISE_CALLS, NOISES, measure_noise
 from kfin.pricing.learning.study import MOST_NEW, Study, fit_trade
 from kfin.pricing.paid import Purse
 from kfin.pricing.trade import Position
+from kfin.rkhs.regression import KernelRegressor
 
 VAR_LEVEL, SHORTFALL_LEVEL = 0.99, 0.975
 
@@ -30,6 +32,7 @@ _ENOUGH = 5e-4  # of the PnL's standard deviation: an error that is not worth re
 _TAIL_WEIGHT, _VAR_WEIGHT = 6, 30  # how much more a scenario counts in the tail, and at the VaR
 _VAR_WIDTH = 0.25  # of the VaR's rank: how far from it a scenario still counts as near
 _PROBED_ROWS = 5000  # enough to place the scenarios' ends
+_FITS = 4  # in one job: a single fit is quicker than sending it to a worker
 _NUDGE = 1e-10  # of a column: a move that changes a price only through noise
 
 
@@ -202,7 +205,8 @@ class BookStudy:
 
     def _fit(self, numbers: Sequence[int]) -> None:
         samples = [self.studies[number].samples(self.scenarios) for number in numbers]
-        models = map_jobs(fit_trade, samples, self.purse.n_jobs, "Fitting")
+        jobs = [samples[first : first + _FITS] for first in range(0, len(samples), _FITS)]
+        models = chain(*map_jobs(_fit_trades, jobs, self.purse.n_jobs, "Fitting"))
         for number, model in zip(numbers, models, strict=True):
             study = self.studies[number]
             study.position = replace(study.position, model=model)
@@ -262,6 +266,10 @@ class BookStudy:
             for values, own, prices in zip(self.values, rows, self._price(rows), strict=True):
                 values[own] = np.where(np.isnan(prices), values[own], prices)
             count -= len(best)
+
+
+def _fit_trades(samples: list[tuple[Array, Array]]) -> list[KernelRegressor]:
+    return list(map(fit_trade, samples))
 
 
 def _values(study: Study, prices: Array) -> Array:
