@@ -33,7 +33,7 @@ _RAISED = 1.5  # times the last budget: one that is worth learning every trade a
 _WITNESSES = 2  # kept points of each trade, priced again to see whether it has changed
 # From standard errors to bounds that hold 19 times in 20 on the benchmark's books. Trades on one
 # underlying err together; the VaR averages its neighbours' errors; the tail's mean is one draw.
-_SAFETY = np.array([1.5, 1.0, 3.0])
+_SAFETY = np.array([1.5, 1.5, 2.4])
 
 
 @storable(omit=("trades", "cache"))

@@ -12,15 +12,16 @@ from kfin.pricing.book import LEAST_CALLS, BookSurrogate
 from kfin.pricing.learning.audit import DEFAULT_TOLERANCE, most_wrong
 from kfin.pricing.learning.design import stream
 from kfin.pricing.learning.noise import NOISES
-from kfin.pricing.learning.plan import SHORTFALL_LEVEL, VAR_LEVEL
+from kfin.pricing.learning.plan import SHORTFALL_LEVEL, VAR_LEVEL, contenders
 from kfin.pricing.paid import Cache, Purse, refuse_failures
-from kfin.pricing.trade import Trades, as_trades
+from kfin.pricing.trade import Position, Trades, as_trades
 from kfin.results import ShownAsTable, as_html, as_text, draw, labelled
 
 _NO_DESK, _WHOLE_BOOK = "no desk", "whole book"
 _NORMAL_95 = 1.96
 _GOOD_ERROR = 0.01  # of each figure: a larger surrogate error calls for a larger budget
 _ROUNDING = 1e-5  # of the trades' own moves: an error that even a hedged book can ignore
+_SUMMING = 1e-4  # of a bound: what is left of it for rounding, where every trade is priced
 _GREEN, _RED = (0.80, 0.09), (0.70, 0.12)  # Spearman and Kolmogorov-Smirnov: Basel's MAR32.42
 _FEWEST_FOR_VAR = 99  # scenarios: of fewer, even the worst is not a loss of 1 in 100
 _FEWEST_TESTED = 20  # scenarios in an attribution test; Basel asks for 250
@@ -190,7 +191,9 @@ def risk_report(
     names = list(book.positions_)
     desks = [_NO_DESK if p.desk is None else p.desk for p in book.positions_.values()]
     total, attribution, wrong_share = pnl.sum(axis=1), None, None
-    errors = np.hypot(book.error_bounds(), _NORMAL_95 * np.linalg.norm(noise))
+    errors = book.error_bounds()
+    errors[1] = _var_error(total, points, list(book.positions_.values()), errors[1])
+    errors = np.hypot(errors, _NORMAL_95 * np.linalg.norm(noise))
     if tested:
         rows = stream(book.rng).choice(len(points), tested, replace=False)
         truth = book.revalue(points[rows], purse) - now
@@ -205,7 +208,7 @@ def risk_report(
     contributions.name = "contribution to the shortfall"
     return RiskReport(
         labelled(pnl, scenarios.index if isinstance(scenarios, pd.DataFrame) else None, names),
-        float(value_at_risk(total, VAR_LEVEL) if len(total) >= _FEWEST_FOR_VAR else -total.min()),
+        _var(total),
         float(contributions.sum()),
         contributions,
         contributions.groupby(np.array(desks, object), sort=False).sum(),
@@ -219,6 +222,19 @@ def risk_report(
         wrong_share,
         book,
     )
+
+
+def _var(pnl: Array) -> float:
+    return float(value_at_risk(pnl, VAR_LEVEL) if len(pnl) >= _FEWEST_FOR_VAR else -pnl.min())
+
+
+def _var_error(pnl: Array, scenarios: Array, positions: list[Position], bound: float) -> float:
+    """How far the VaR moves if every scenario errs by its part of `bound` that is not priced."""
+    variances = np.array([position.errors[1] for position in positions]) ** 2
+    near, _, doubts = contenders(pnl, scenarios, positions, variances)
+    shifts, var = np.full(len(pnl), bound), _var(pnl)
+    shifts[near] *= np.sqrt(doubts.sum(axis=0) / (variances.sum() or 1)) + _SUMMING
+    return max(_var(pnl - shifts) - var, var - _var(pnl + shifts))
 
 
 def _sampling_errors(pnl: Array) -> tuple[float, float]:

@@ -136,6 +136,10 @@ class Position:
             values[likely[kept >= 0]] = self.calls.prices.ravel()[kept[kept >= 0]]
         return values
 
+    def estimated(self, rows: Array) -> np.ndarray:
+        """Where `predict` gives the fit's value, and not the pricer's: (N,) booleans."""
+        return (self.calls.find(rows[:, self.inputs]) < 0) | bool(self.noise)
+
     def greeks(self, rows: Array, gamma: bool) -> tuple[Array, Array | None]:
         """The fit's (N, K) gradient in its own factors, and with `gamma` its (N, K, K) Hessian."""
         values = rows[:, self.factors]

@@ -1,6 +1,6 @@
 """Learn the trades of a book together, spending one budget where it cuts the error most."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import chain
 
@@ -26,6 +26,7 @@ _CHECK_SHARE, _FEWEST_CHECKS = 0.07, 40  # of the calls, kept to measure the err
 _PIN_SHARE, _PIN_ROUNDS = 0.04, 4  # of the calls, kept for the scenarios that decide the VaR
 _CONTENDERS = 30  # scenarios next to the VaR, any of which may turn out to be at it
 _SEARCH_CALLS = 8  # that finding one more factor takes, roughly
+_EVEN_SHARE = 0.2  # of the error there is spread over all trades, as their ranking is rough
 _GROSS = 0.2  # of a trade's standard deviation: a miss that a hidden factor may have caused
 _LEAST_SCALE = 0.25  # of the modelled variance, however little the checks find
 _ENOUGH = 5e-4  # of the PnL's standard deviation: an error that is not worth refining
@@ -249,23 +250,31 @@ class BookStudy:
 
     def _pin(self, count: int, variances: Array) -> None:
         """The VaR is one scenario's loss, so doubtful trades are priced in those next to it."""
-        variances = variances * [not study.noise for study in self.studies]
-        for study, values in zip(self.studies, self.values, strict=True):
-            values[:] = study.position.predict(self.scenarios)  # with every price that is known
+        positions = [study.position for study in self.studies]
+        exact = np.array([[not position.noise] for position in positions])
+        for position, values in zip(positions, self.values, strict=True):
+            values[:] = position.predict(self.scenarios)  # with every price that is known
         for rounds in range(_PIN_ROUNDS, 0, -1):
-            total = self._total()
-            gaps = np.abs(total - np.quantile(total, 1 - VAR_LEVEL, method="weibull"))
-            near = np.argsort(gaps)[:_CONTENDERS]
-            unpaid = [s.calls.find(self.scenarios[near][:, s.inputs]) < 0 for s in self.studies]
-            doubts = variances[:, None] * unpaid
+            near, gaps, doubts = contenders(self._total(), self.scenarios, positions, variances)
             spreads = np.sqrt(doubts.sum(axis=0) + doubts.sum(axis=0).mean()) + 1e-150
-            gains = doubts * (spreads / np.hypot(spreads, gaps[near])) ** 4
+            gains = exact * doubts * (spreads / np.hypot(spreads, gaps)) ** 4
             best = np.argsort(-gains, axis=None)[: min(count // rounds, np.count_nonzero(gains))]
             owners, places = np.unravel_index(best, gains.shape)
             rows = [near[places[owners == number]] for number in range(len(gains))]
             for values, own, prices in zip(self.values, rows, self._price(rows), strict=True):
                 values[own] = np.where(np.isnan(prices), values[own], prices)
             count -= len(best)
+
+
+def contenders(
+    total: Array, scenarios: Array, positions: Iterable[Position], variances: Array
+) -> tuple[np.ndarray, Array, Array]:
+    """The n rows next to the VaR, their distances from it, and each trade's variance, (T, n)."""
+    gaps = np.abs(total - np.quantile(total, 1 - VAR_LEVEL, method="weibull"))
+    near = np.argsort(gaps)[:_CONTENDERS]
+    variances = variances + _EVEN_SHARE * (variances.mean() - variances)
+    estimated = [position.estimated(scenarios[near]) for position in positions]
+    return near, gaps[near], variances[:, None] * estimated
 
 
 def _fit_trades(samples: list[tuple[Array, Array]]) -> list[KernelRegressor]:
