@@ -1,5 +1,6 @@
 """kfin's own time in surrogates and risk reports, and what workers gain on slow pricers."""
 
+import time
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
@@ -16,7 +17,7 @@ from kfin import Surrogate, pricing, risk_report
 from kfin.checks import Array
 from kfin.pricing.calls import Pricer
 
-BURNT_TERMS = 400_000  # of a Python loop in each slow valuation: about 10 ms
+SLOW_SECONDS = (0.01, 0.04)  # of processor time in each valuation of a slow book
 
 
 def surrogate_speed() -> Iterator[Timing]:
@@ -63,34 +64,35 @@ def book_speed() -> Iterator[Target | Timing]:
         yield timing(f"BookSurrogate.{call.__name__}", "60 × 10,000", partial(call, case.scenarios))
 
 
-def slowed(pricer: Pricer, rows: Array) -> Array:
-    for _ in rows:
-        sum(range(BURNT_TERMS))
+def slowed(pricer: Pricer, seconds: float, rows: Array) -> Array:
+    end = time.thread_time() + seconds * len(rows)
+    while time.thread_time() < end:
+        sum(range(10_000))
     return pricer(rows)
 
 
 def two_dask_workers() -> Iterator[Target]:
     case = equity_book(quantlib=False)
-    trades = {
-        name: replace(trade, pricer=partial(slowed, trade.pricer))
-        for name, trade in [*case.trades.items()][:24]
-    }
-    report = partial(risk_report, trades, case.scenarios, case.today)
-    alone = measure(partial(report, 1080))[0]
+
+    def report(seconds: float, n_jobs: int) -> None:
+        trades = {
+            name: replace(trade, pricer=partial(slowed, trade.pricer, seconds))
+            for name, trade in [*case.trades.items()][:18]
+        }
+        risk_report(trades, case.scenarios, case.today, 810, n_jobs=n_jobs)
+
+    alone = {seconds: measure(partial(report, seconds, 1))[0] for seconds in SLOW_SECONDS}
     no_dashboard = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
+    options = {"host": "127.0.0.1", "dashboard_address": None, "scheduler_kwargs": no_dashboard}
     with dask.config.set({"distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None}):
-        cluster = LocalCluster(
-            n_workers=2,
-            threads_per_worker=1,
-            host="127.0.0.1",
-            dashboard_address=None,
-            scheduler_kwargs=no_dashboard,
-        )
+        cluster = LocalCluster(n_workers=2, threads_per_worker=1, **options)
     with cluster, Client(cluster), joblib.parallel_config(backend="dask"):
-        report(200, n_jobs=-1)  # the workers import kfin
-        shared = measure(partial(report, 1080, n_jobs=-1))[0]
-    note = f"{shared:.1f} against {alone:.1f} s, for 1,080 valuations of 24 trades"
-    yield Target("Two Dask workers on a slow book: speed-up", alone / shared, ">=", 1.8, note)
+        report(0, -1)  # the workers import kfin
+        for seconds, single in alone.items():
+            shared = measure(partial(report, seconds, -1))[0]
+            what = f"Two Dask workers, {1000 * seconds:.0f} ms a valuation: speed-up"
+            note = f"{shared:.1f} against {single:.1f} s, for 810 valuations of 18 trades"
+            yield Target(what, single / shared, ">=", 1.8, note)
 
 
 def run() -> Iterator[Target | Timing]:

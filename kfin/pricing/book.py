@@ -30,7 +30,6 @@ from kfin.storage import storable
 
 DEFAULT_CALLS, LEAST_CALLS = 100, 5  # a trade: 1% of 10,000 scenarios; a check, today and a fit
 _RAISED = 1.5  # times the last budget: one that is worth learning every trade again for
-_WITNESSES = 2  # kept points of each trade, priced again to see whether it has changed
 # From standard errors to bounds that hold 19 times in 20 on the benchmark's books. Trades on one
 # underlying err together; the VaR averages its neighbours' errors; the tail's mean is one draw.
 _SAFETY = np.array([1.5, 1.5, 2.4])
@@ -176,7 +175,7 @@ class BookSurrogate(Model):
         try:
             for calls, (name, trade) in zip(records, trades.items(), strict=True):
                 calls.attach(trade.pricer, self.cache, f"Trade {name!r}")
-            verdicts = purse.changed(records, _WITNESSES)
+            verdicts = purse.changed(records)
         except BaseException:  # an unchecked pricer must not pass for a checked one
             for calls, pricer in zip(records, before, strict=True):
                 calls.pricer = pricer

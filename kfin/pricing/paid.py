@@ -247,21 +247,22 @@ class Purse:
             ) from error
         return np.concatenate([known[0] * np.nan if row is None else row for row in rows])
 
-    def changed(self, records: Sequence[PaidCalls], count: int = 3) -> list[bool]:
+    def changed(self, records: Sequence[PaidCalls]) -> list[bool]:
         """Whether each pricer now gives other prices than those kept, beyond its own noise.
 
-        It prices `count` kept points again, from the cheapest to the dearest.
+        It prices three kept points again: those of the least, the middle and the largest price.
         """
         requests, kept = [], []
         for calls in records:
-            ranked = np.argsort(calls.prices.sum(axis=tuple(range(1, calls.prices.ndim))))
-            rows = ranked[np.linspace(len(ranked) - 1, 0, min(count, len(ranked))).astype(int)]
+            totals = calls.prices.sum(axis=tuple(range(1, calls.prices.ndim)))
+            ranked = np.unique(totals, return_index=True)[1]  # so that the middle is not on a flat
+            rows = ranked[np.linspace(len(ranked) - 1, 0, min(3, len(ranked))).astype(int)]
             requests.append((calls, calls.points[rows]))
             kept.append(calls.prices[rows])
         try:
             fresh = self.price_anew(requests)
         except _OtherOutputs:
-            return [len(records) == 1 or self.changed([calls], count)[0] for calls in records]
+            return [len(records) == 1 or self.changed([calls])[0] for calls in records]
         return [
             len(old) > 0 and self._differs(request, old, new)
             for request, old, new in zip(requests, kept, fresh, strict=True)

@@ -12,7 +12,7 @@ from kfin.pricing.book import LEAST_CALLS, BookSurrogate
 from kfin.pricing.learning.audit import DEFAULT_TOLERANCE, most_wrong
 from kfin.pricing.learning.design import stream
 from kfin.pricing.learning.noise import NOISES
-from kfin.pricing.learning.plan import SHORTFALL_LEVEL, VAR_LEVEL, contenders
+from kfin.pricing.learning.plan import SHORTFALL_LEVEL, VAR_LEVEL, contenders, evened
 from kfin.pricing.paid import Cache, Purse, refuse_failures
 from kfin.pricing.trade import Position, Trades, as_trades
 from kfin.results import ShownAsTable, as_html, as_text, draw, labelled
@@ -230,10 +230,10 @@ def _var(pnl: Array) -> float:
 
 def _var_error(pnl: Array, scenarios: Array, positions: list[Position], bound: float) -> float:
     """How far the VaR moves if every scenario errs by its part of `bound` that is not priced."""
-    variances = np.array([position.errors[1] for position in positions]) ** 2
-    near, _, doubts = contenders(pnl, scenarios, positions, variances)
+    variances, (near, _) = np.array([p.errors[1] for p in positions]) ** 2, contenders(pnl)
+    left = evened(variances) @ [position.estimated(scenarios[near]) for position in positions]
     shifts, var = np.full(len(pnl), bound), _var(pnl)
-    shifts[near] *= np.sqrt(doubts.sum(axis=0) / (variances.sum() or 1)) + _SUMMING
+    shifts[near] *= np.sqrt(left / (variances.sum() or 1)) + _SUMMING
     return max(_var(pnl - shifts) - var, var - _var(pnl + shifts))
 
 

@@ -189,9 +189,19 @@ def test_adding_changing_or_removing_a_trade_refits_it_alone(saved):
     with pytest.raises(ValueError, match="new, gone or changed"):
         book.predict(SCENARIOS)
     found = book.fit(SCENARIOS).predict(SCENARIOS)
-    assert all(trades[name].pricer.calls <= 4 for name in kept)  # two checks, twice
+    assert all(trades[name].pricer.calls <= 6 for name in kept)  # three checks, twice
     assert_array_equal(found[kept], kfin.load(saved).predict(SCENARIOS)[kept])
     assert rmse(found, values(SCENARIOS, trades)) < 0.005 * TOTAL.std()
+
+
+def test_a_change_that_spares_the_extreme_prices_is_noticed():
+    def digital(strike):
+        return {"a": lambda x: black_scholes(x[:, 0], strike, 0.2, 0.005).delta}
+
+    X = 100 * np.exp(0.05 * np.random.default_rng(0).normal(size=(3000, 1)))
+    book = BookSurrogate(digital(100)).fit(X)
+    book.trades = digital(101)
+    assert_allclose(book.fit(X).predict(X)[:, 0], book.trades["a"](X), atol=0.01)
 
 
 @pytest.mark.parametrize("cached", [False, True])
@@ -211,7 +221,8 @@ def test_a_stopped_report_goes_on_from_its_cache(tmp_path):
         risk_report(trades, SCENARIOS, TODAY, 300, cache=tmp_path)
     tally["last"] = np.inf
     resumed = risk_report(trades, SCENARIOS, TODAY, 300, cache=tmp_path)
-    assert tally["calls"] <= 300 + 2 * 6 + 8
+    assert tally["calls"] <= 300 + 3 * 6 + 8
+    assert risk_report(trades, SCENARIOS, TODAY, 300, cache=tmp_path).valuations == 3 * 6
     assert_allclose(
         resumed.pnl, risk_report(trades, SCENARIOS, TODAY, 300).pnl, atol=1e-5 * TOTAL.std()
     )

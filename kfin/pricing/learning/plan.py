@@ -1,6 +1,6 @@
 """Learn the trades of a book together, spending one budget where it cuts the error most."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import chain
 
@@ -26,7 +26,7 @@ _CHECK_SHARE, _FEWEST_CHECKS = 0.07, 40  # of the calls, kept to measure the err
 _PIN_SHARE, _PIN_ROUNDS = 0.04, 4  # of the calls, kept for the scenarios that decide the VaR
 _CONTENDERS = 30  # scenarios next to the VaR, any of which may turn out to be at it
 _SEARCH_CALLS = 8  # that finding one more factor takes, roughly
-_EVEN_SHARE = 0.2  # of the error there is spread over all trades, as their ranking is rough
+_EVEN_SHARE = 0.2  # of the error there is spread over all trades alike
 _GROSS = 0.2  # of a trade's standard deviation: a miss that a hidden factor may have caused
 _LEAST_SCALE = 0.25  # of the modelled variance, however little the checks find
 _ENOUGH = 5e-4  # of the PnL's standard deviation: an error that is not worth refining
@@ -196,7 +196,11 @@ class BookStudy:
     def _price(self, rows: Sequence[np.ndarray]) -> list[Array]:
         pairs = list(zip(self.studies, rows, strict=True))
         requests = [(study.calls, self.scenarios[new][:, study.inputs]) for study, new in pairs]
-        return list(map(_values, self.studies, self.purse.price(requests)))
+        answers = list(map(_values, self.studies, self.purse.price(requests)))
+        for (study, new), prices in zip(pairs, answers, strict=True):
+            priced = ~np.isnan(prices) & (not study.noise)
+            study.exact.update(zip(new[priced], prices[priced], strict=True))
+        return answers
 
     def _price_for_fits(self, rows: Sequence[np.ndarray]) -> list[Array]:
         answers = self._price(rows)
@@ -250,31 +254,31 @@ class BookStudy:
 
     def _pin(self, count: int, variances: Array) -> None:
         """The VaR is one scenario's loss, so doubtful trades are priced in those next to it."""
-        positions = [study.position for study in self.studies]
-        exact = np.array([[not position.noise] for position in positions])
-        for position, values in zip(positions, self.values, strict=True):
-            values[:] = position.predict(self.scenarios)  # with every price that is known
+        quiet = np.array([[not study.noise] for study in self.studies])
         for rounds in range(_PIN_ROUNDS, 0, -1):
-            near, gaps, doubts = contenders(self._total(), self.scenarios, positions, variances)
+            for study, values in zip(self.studies, self.values, strict=True):
+                values[list(study.exact)] = list(study.exact.values())
+            near, gaps = contenders(self._total())
+            estimated = [[row not in study.exact for row in near] for study in self.studies]
+            doubts = evened(variances)[:, None] * estimated
             spreads = np.sqrt(doubts.sum(axis=0) + doubts.sum(axis=0).mean()) + 1e-150
-            gains = exact * doubts * (spreads / np.hypot(spreads, gaps)) ** 4
+            gains = quiet * doubts * (spreads / np.hypot(spreads, gaps)) ** 4
             best = np.argsort(-gains, axis=None)[: min(count // rounds, np.count_nonzero(gains))]
             owners, places = np.unravel_index(best, gains.shape)
-            rows = [near[places[owners == number]] for number in range(len(gains))]
-            for values, own, prices in zip(self.values, rows, self._price(rows), strict=True):
-                values[own] = np.where(np.isnan(prices), values[own], prices)
+            self._price([near[places[owners == number]] for number in range(len(gains))])
             count -= len(best)
 
 
-def contenders(
-    total: Array, scenarios: Array, positions: Iterable[Position], variances: Array
-) -> tuple[np.ndarray, Array, Array]:
-    """The n rows next to the VaR, their distances from it, and each trade's variance, (T, n)."""
-    gaps = np.abs(total - np.quantile(total, 1 - VAR_LEVEL, method="weibull"))
+def contenders(pnl: Array) -> tuple[np.ndarray, Array]:
+    """The rows next to the VaR, and their distances from it."""
+    gaps = np.abs(pnl - np.quantile(pnl, 1 - VAR_LEVEL, method="weibull"))
     near = np.argsort(gaps)[:_CONTENDERS]
-    variances = variances + _EVEN_SHARE * (variances.mean() - variances)
-    estimated = [position.estimated(scenarios[near]) for position in positions]
-    return near, gaps[near], variances[:, None] * estimated
+    return near, gaps[near]
+
+
+def evened(variances: Array) -> Array:
+    """The trades' error variances, drawn towards their mean, since their ranking is rough."""
+    return variances + _EVEN_SHARE * (variances.mean() - variances)
 
 
 def _fit_trades(samples: list[tuple[Array, Array]]) -> list[KernelRegressor]:

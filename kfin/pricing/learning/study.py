@@ -27,7 +27,7 @@ _TWINS = 1e-3  # of a quarter of a factor's range
 
 @dataclass(eq=False)
 class Study:
-    """One trade while it is learned. `rows` are the scenarios at which it has been priced."""
+    """One trade while it is learned. `rows` are the scenarios priced for its fit."""
 
     desk: Hashable
     inputs: np.ndarray
@@ -39,6 +39,7 @@ class Study:
     flat: bool = False  # no probe moved its price
     rows: np.ndarray = field(default_factory=lambda: np.empty(0, int))
     prices: Array = field(default_factory=lambda: np.empty(0))
+    exact: dict[int, float] = field(default_factory=dict)  # by scenario, checks included
     position: Position = field(init=False)
     reused: np.ndarray = field(init=False)
 
