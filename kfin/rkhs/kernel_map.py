@@ -16,8 +16,9 @@ from kfin.rkhs.kernels import (
     Term,
     expand,
     gram,
-    gram_gradient,
     plain,
+    profile,
+    squared_distances,
 )
 from kfin.rkhs.solve import solve
 from kfin.storage import storable
@@ -112,7 +113,9 @@ def energy_matrix(inputs: Table, kernel: str) -> Array:
     energy = np.zeros_like(inverse)
     rows = max(1, _GRADIENT_VALUES // inputs.size)
     for start in range(0, len(inputs), rows):
-        slopes = gram_gradient(kernel, inputs[start : start + rows], inputs)
+        some = inputs[start : start + rows]
+        slopes = profile(kernel, squared_distances(some, inputs), 1)
+        slopes = 2 * slopes[:, :, None] * (some[:, None] - inputs)
         operator = slopes.transpose(0, 2, 1).reshape(-1, len(inputs)) @ inverse
         energy += operator.T @ operator
     return energy

@@ -75,19 +75,8 @@ def gram(kernel: str, X: Array, Y: Array) -> Array:
     return values
 
 
-def gram_gradient(kernel: str, X: Array, Y: Array) -> Array:
-    """The gradient of k(x, y) in x: (N, M, D)."""
-    slopes = profile(kernel, squared_distances(X, Y), 1)
-    return 2 * slopes[:, :, None] * (X[:, None] - Y)
-
-
 def expand(kernel: str, Z: Array, centres: Array, coefficients: Array) -> Array:
     """k(Z, centres) @ coefficients, (N, P), without ever holding the Gram matrix."""
-    if Z.shape[1] != centres.shape[1] or len(coefficients) != len(centres):
-        raise ValueError(
-            f"Z {Z.shape}, centres {centres.shape} and coefficients {coefficients.shape} "
-            "do not fit; pass (N, D), (M, D) and (M, P)."
-        )
     out, step = np.empty((len(Z), coefficients.shape[1])), max(BLOCK_VALUES // len(centres), 64)
 
     def work(rows: slice) -> None:

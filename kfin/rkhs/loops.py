@@ -56,7 +56,7 @@ def _power_of_two(_context: Any, _rounded: Any) -> Any:
 @_inlined
 def _decay(x: float) -> float:
     """exp(-x) for x >= 0. The C library's exp would keep the loops from vectorising."""
-    x = min(x, 200.0)  # smaller values would breed subnormals, which are slow
+    x = 200.0 if x > 200.0 else x  # smaller values would breed subnormals, which are slow
     rounded = _ROUNDER - x * 1.4426950408889634
     rest, total = -x - (rounded - _ROUNDER) * 0.6931471805599453, 0.0
     for coefficient in _EXP_SERIES:

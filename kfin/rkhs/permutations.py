@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 
-from kfin.checks import Array, Seed, Table, as_matrix, check_choice, check_seed
+from kfin.checks import Array, Seed, Table, as_matrix, check_choice, check_seed, column_labels
 from kfin.compiled import compiled
 from kfin.rkhs.kernel_map import check_point_count, typical_distance
 from kfin.rkhs.kernels import KERNELS, gram
@@ -31,6 +31,7 @@ def transport_permutation(
     Parameters
     ----------
     source, target : (N, D) array
+        Columns pair by name if both have the same names.
     cost : {"squared", "discrepancy"}
         d is the squared distance, or the kernel discrepancy ``k(x, x) + k(y, y) - 2 k(x, y)``.
     kernel : str
@@ -41,7 +42,9 @@ def transport_permutation(
     >>> transport_permutation([[0.0], [1.0], [2.0]], [[30.0], [10.0], [20.0]]).tolist()
     [1, 2, 0]
     """
-    source, target = as_matrix(source, "source"), as_matrix(target, "target")
+    columns = column_labels(source)
+    shared = columns if set(columns or ()) == set(column_labels(target) or ()) else None
+    source, target = as_matrix(source, "source"), as_matrix(target, "target", columns=shared)
     if source.shape != target.shape:
         raise ValueError(
             f"source has shape {source.shape} and target {target.shape}; transport needs equal "

@@ -9,6 +9,7 @@ from kfin.checks import Array
 from kfin.storage import storable
 
 _ROUNDING = 1e-12  # a spread below this share of a column's mean is rounding: it is a constant
+_SQUARABLE = 1e-140  # the squares of smaller numbers underflow
 _NULL_VARIANCE = 1e-13  # of the largest: what an eigensolver cannot tell from 0
 
 
@@ -31,6 +32,8 @@ class Scaling:
         mean = data.mean(axis=0)
         centred = data - mean
         scale = np.sqrt(np.einsum("nd,nd->d", centred, centred) / len(data))
+        if (extreme := (scale < _SQUARABLE) | (scale > 1 / _SQUARABLE)).any():
+            scale[extreme] = np.hypot.reduce(centred[:, extreme], initial=0) / np.sqrt(len(data))
         constant = scale <= _ROUNDING * np.abs(mean)
         mean[constant], scale[constant] = data[0, constant], 0.0
         return cls(mean, scale)

@@ -5,7 +5,7 @@ from scipy.spatial.distance import cdist
 from sklearn.gaussian_process.kernels import RBF, Matern, RationalQuadratic
 
 from kfin.rkhs.kernel_map import KernelMap
-from kfin.rkhs.kernels import KERNELS, expand, gram, gram_gradient, profile
+from kfin.rkhs.kernels import KERNELS, expand, gram, profile
 from kfin.rkhs.regression.likelihood import Slope
 from kfin.rkhs.regression.metric import Block, Lifted, Metric
 from kfin.rkhs.regression.samples import Samples, Trend
@@ -47,9 +47,6 @@ def test_derivatives_match_differences(kernel):
     for order in (0, 1):
         rise = profile(kernel, squared + 1e-6, order) - profile(kernel, squared - 1e-6, order)
         assert_allclose(profile(kernel, squared, order + 1), rise / 2e-6, atol=1e-8)
-    X, Y = np.random.default_rng(2).normal(size=(2, 5, 2))
-    rise = gram(kernel, X + [0, 1e-6], Y) - gram(kernel, X - [0, 1e-6], Y)
-    assert_allclose(gram_gradient(kernel, X, Y)[..., 1], rise / 2e-6, atol=1e-8)
 
 
 def test_the_exponential_is_exact_to_rounding():

@@ -1,6 +1,7 @@
 from itertools import permutations
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist, pdist
@@ -78,3 +79,8 @@ def test_bad_input_is_named():
         energy_permutation(np.eye(3), np.eye(3), [0, 0, 1])
     with pytest.raises(ValueError, match="energy has shape"):
         energy_permutation(np.eye(2), np.eye(3))
+
+
+def test_transport_pairs_columns_by_name():
+    source = pd.DataFrame(np.random.default_rng(0).normal(size=(20, 2)), columns=["a", "b"])
+    assert transport_permutation(source, source[["b", "a"]]).tolist() == list(range(20))

@@ -6,9 +6,11 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy.interpolate import RBFInterpolator
 from scipy.spatial.distance import cdist
+from scipy.special import ndtr
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from kfin import KernelRegressor
+from kfin.rkhs.regression.sums import summands
 
 
 def points(count, width, seed=0):
@@ -161,6 +163,7 @@ def test_labelled_rows_pair_by_label(outputs):
     y = pd.DataFrame({"p": 2 * X[0], "q": X[1] + 1}).sort_values("p")[outputs]
     model = KernelRegressor().fit(X, y)
     assert_allclose(model.predict(X), y.sort_index(), atol=1e-9)
+    assert model.score(X, y if outputs == "p" else y[["q", "p"]]) == pytest.approx(1)
     with pytest.raises(ValueError, match="y has other row labels"):
         model.fit(X, y.reset_index(drop=True))
     with pytest.raises(ValueError, match="y holds nan"):
@@ -201,11 +204,72 @@ def test_detail_that_a_few_rows_take_for_noise_is_found():
     assert rmse(model.predict(X[1:-1:2]), y[1:-1:2]) < 1e-3
 
 
+@pytest.mark.parametrize("unit", [1e-200, 1e200])
+def test_units_whose_squares_do_not_exist(unit):
+    X, Z = points(60, 2), points(5, 2, 1) / 2
+    model = KernelRegressor().fit(unit * X, unit * smooth(X))
+    assert_allclose(model.predict(unit * Z) / unit, smooth(Z), atol=1e-3)
+
+
+def test_a_few_rows_of_several_outputs_are_those_of_a_batch():
+    X = points(100, 2)
+    model = KernelRegressor().fit(X, np.column_stack([smooth(X), np.tanh(X[:, 1])]))
+    assert np.array_equal(model.predict(X[:6:2]), model.predict(X)[:6:2])
+
+
+def test_hessians_tell_a_sum_from_a_product():
+    mixing, identity = points(3, 3), np.eye(3)
+    hessians = points(50 * 3, 3, 1).reshape(50, 3, 3)
+    hessians += hessians.swapaxes(1, 2)
+    assert summands(hessians) == []
+    hessians[:, 0, 1:] = hessians[:, 1:, 0] = 0
+    own, rest = summands(mixing.T @ hessians @ mixing)
+    assert_allclose(own, np.linalg.solve(mixing, np.outer(identity[0], mixing[0])), atol=1e-8)
+    assert_allclose(own + rest, identity, atol=1e-8)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_two_baskets_are_learned_apart(seed):
+    def book(X):
+        return np.logaddexp(0, 2 * X[:, :4].sum(axis=1)) + np.tanh(X[:, 2:].sum(axis=1))
+
+    X, Z = points(100, 6, seed), 0.8 * points(500, 6, 9)
+    model = KernelRegressor().fit(X, book(X))
+    assert model.summary().loc[0, "blocks"] == 2
+    assert rmse(model.predict(Z), book(Z)) < 1e-3
+
+
+def test_a_kink_in_one_input_is_followed_as_a_spline_follows_it():
+    ratios, Z = [], points(4_000, 1, 99)
+    for seed in range(8):
+        X = points(80, 1, seed)
+        y, truth = (np.maximum(A[:, 0] - 0.3, 0) for A in (X, Z))
+        spline = RBFInterpolator(X, y, kernel="cubic")
+        ratios.append(rmse(KernelRegressor().fit(X, y).predict(Z), truth) / rmse(spline(Z), truth))
+    assert np.median(ratios) < 1.5
+
+
+def test_a_call_in_spot_and_volatility_does_not_blow_up_beyond_the_data():
+    def call(X):
+        moneyness, spread = 0.08 * X[:, 0], 0.1 * np.exp(0.24 * X[:, 1])
+        upper = moneyness / spread + spread / 2
+        return 100 * (np.exp(moneyness) * ndtr(upper) - ndtr(upper - spread))
+
+    Z = 1.2 * points(2_000, 2, 99)
+    for seed in range(5):
+        X = points(100, 2, seed)
+        ours = KernelRegressor().fit(X, call(X))
+        spline = RBFInterpolator(X, call(X), kernel="cubic")
+        assert rmse(ours.predict(Z), call(Z)) < rmse(spline(Z), call(Z)) / 2
+
+
 def test_bad_input_is_named():
     X = points(20, 2)
     with pytest.raises(ValueError, match="past the limit of 5,000,000"):
         KernelRegressor().fit(np.broadcast_to(0.0, (10**10, 2)), np.broadcast_to(0.0, 10**10))
     with pytest.raises(ValueError, match="kernel is 'cubic'"):
         KernelRegressor("cubic").fit(X, smooth(X))
+    with pytest.raises(ValueError, match=r"degree is 1\.0"):
+        KernelRegressor(degree=1.0).fit(X, smooth(X))
     with pytest.raises(ValueError, match=r"Z holds nan at position \(0, 1\)"):
         KernelRegressor().fit(X, smooth(X)).predict(np.array([[0, np.nan]]))

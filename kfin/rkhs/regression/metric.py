@@ -46,7 +46,7 @@ class Block:
     @property
     def mixes(self) -> bool:
         """Whether its axes are more than a choice of inputs."""
-        return np.count_nonzero(self.transform) > len(self.transform)
+        return int(np.count_nonzero(self.transform)) > len(self.transform)
 
     @property
     def lengths(self) -> Array:

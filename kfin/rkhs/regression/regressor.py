@@ -21,6 +21,7 @@ from kfin.checks import (
     check_number,
     check_result_size,
     column_labels,
+    match_columns,
     match_rows,
 )
 from kfin.compiled import over_row_blocks
@@ -150,7 +151,7 @@ class KernelRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         kernel = check_choice(self.kernel, "kernel", ["auto", *KERNELS])
         isotropic = check_choice(self.structure, "structure", ["auto", "isotropic"]) != "auto"
         scale, ridge = self.length_scale, self.regularization
-        if self.degree not in (None, 0, 1, 2):
+        if self.degree is not None and check_count(self.degree, "degree", minimum=0) > 2:
             raise ValueError(f"degree is {self.degree!r}; pass 0, 1, 2 or None.")
         if self.n_centres is not None:
             count = check_count(self.n_centres, "n_centres")
@@ -186,6 +187,16 @@ class KernelRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         """Second derivatives: (N, D, D), or (N, P, D, D) for several outputs."""
         return self._shaped(Z, self._evaluate(2, self._points(Z)))
 
+    def score(self, X: Table, y: Table, sample_weight: Table | None = None) -> float:
+        """R² of the predictions at X. Labelled rows and columns pair by label, as in `fit`."""
+        check_is_fitted(self)
+        y = match_rows(y, X, "y")
+        if isinstance(y, pd.DataFrame):
+            y = match_columns(y, self.outputs_, "y")
+        if sample_weight is not None:
+            sample_weight = match_rows(sample_weight, X, "sample_weight")
+        return super().score(X, y, sample_weight)
+
     def summary(self) -> pd.DataFrame:
         """What the tuning chose and how well it did: a row per output."""
         check_is_fitted(self)
@@ -206,13 +217,17 @@ class KernelRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
 
     def _few(self, Z: np.ndarray) -> Array | None:
         """The usual small call, without checks that cost more than it does. None if unusual."""
-        if getattr(self, "output_shape_", None) != () or Z.dtype is not _FLOAT or Z.ndim != 2:
+        if not hasattr(self, "expansions_") or Z.dtype is not _FLOAT or Z.ndim != 2:
             return None
         fused, (count, width) = self.expansions_[0].fused, Z.shape
         if fused is None or width != fused.width or not 0 < count <= _FEW_ROWS:
             return None
-        values, finite = fused(Z.copy())
-        return values[0] if finite else None
+        values, finite = fused(Z := Z if Z.flags.carray else Z.copy())
+        if not finite:
+            return None
+        if not self.output_shape_:
+            return values[0]
+        return np.concatenate([values.T, *(e.values(Z) for e in self.expansions_[1:])], axis=1)
 
     def _points(self, Z: Table) -> Array:
         if not hasattr(self, "expansions_"):

@@ -171,7 +171,7 @@ class Search:
         if not blocks:
             return whole
         metric = replace(whole.metric, blocks=[*others, *blocks])
-        start = self.solve(metric, max(whole.ridge, _FRESH_RIDGE))
+        start = self.solve(metric, max(whole.ridge, min(whole.error**2, _FRESH_RIDGE)))
         split = self.climb(start, _LONG_CLIMB, turning=True)
         if split.deviance > whole.deviance + _SPLIT_LAG:
             return whole
