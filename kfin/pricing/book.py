@@ -18,7 +18,7 @@ from kfin.checks import (
     check_result_size,
     column_labels,
 )
-from kfin.pricing.greeks import Greeks, check_bumps, find_time
+from kfin.pricing.greeks import Greeks, check_bumps, find_time, withhold
 from kfin.pricing.learning.design import stream
 from kfin.pricing.learning.plan import BookStudy
 from kfin.pricing.learning.study import Study, occasion_of
@@ -258,6 +258,9 @@ class BookSurrogate(Model):
             refuse_failures(prices, points[rows], position.calls.name, of=values.size)
             values[rows, column] = prices
             put(column, rows, position.factors, slopes, bends)
+        if self.trades is None:
+            vouched = [position.holds(points, slopes=True) for position in self.positions_.values()]
+            withhold(~np.transpose(vouched), gradient, hessian)
         self.n_repriced_ = sum(len(rows) for _, _, rows in outside)
         time = find_time(pd.DataFrame(columns=self.columns_ or range(width)), None, None)
         greeks = Greeks.split(values, gradient, hessian, time, self.n_repriced_)

@@ -7,14 +7,13 @@ import sqlite3
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
-from numbers import Integral
 from pathlib import Path
 from typing import Annotated, TypeAlias
 
 import numpy as np
 
 from kfin.checks import Array, Table, as_matrix
-from kfin.parallel import progress, stream_jobs
+from kfin.parallel import check_jobs, progress, stream_jobs
 from kfin.pricing.calls import Pricer, as_prices, check_pricer, failed_rows
 from kfin.storage import storable
 
@@ -157,10 +156,7 @@ class Purse:
     """
 
     def __init__(self, budget: float = math.inf, n_jobs: int | None = 1) -> None:
-        if n_jobs is not None and (not isinstance(n_jobs, Integral) or n_jobs == 0):
-            raise ValueError(
-                f"n_jobs is {n_jobs!r}; pass a number of workers, or -1 for all cores."
-            )
+        check_jobs(n_jobs)
         self.budget, self.n_jobs, self.asked, self.paid = budget, n_jobs, 0, 0
         self._raised = 0  # batches in a row
         self.seen: dict[PaidCalls, set[int]] = {}  # the kept rows that it has asked for

@@ -21,7 +21,7 @@ from kfin.checks import (
     column_labels,
 )
 from kfin.pricing.calls import Pricer, check_pricer, failed_rows, table_prices
-from kfin.pricing.greeks import Greeks, bump, check_bumps, find_time
+from kfin.pricing.greeks import Greeks, bump, check_bumps, find_time, withhold
 from kfin.pricing.learning.audit import Priced, audit_table
 from kfin.pricing.learning.design import DESIGNS, Shape, stream
 from kfin.pricing.learning.engine import EngineStudy, default_budget
@@ -34,6 +34,7 @@ from kfin.rkhs.regression.regressor import MAX_CENTRES, MAX_COLUMNS
 from kfin.storage import storable
 
 _LEAST_BUDGET, _FEWEST_SCENARIOS = 20, 4
+_SMOOTHING = 1e-6  # a ridge from which a table's small misses are its noise, and spoil no slope
 _WITNESSES = 5  # of a fit that kept no prices: its best points, at which a pricer is checked
 
 
@@ -227,7 +228,8 @@ class Surrogate(Model):
 
         Where the fit's slopes are not vouched for, as outside its region or next to a kink, they
         come from bumping the real pricer, which takes 2D + 1 calls a scenario, or D² + D + 1 with
-        gammas. The slope along a flag, or a column that the fit never saw move, is NaN.
+        gammas; with no pricer they are NaN. So is the slope along a flag, or a column that the fit
+        never saw move.
         """
         points, model, shape = self._points(Z), self.model_, self.region_.shape
         check_result_size(len(points), np.size(self.error_), *[points.shape[1]] * (1 + gamma))
@@ -243,6 +245,9 @@ class Surrogate(Model):
             for whole, part in zip((price, gradient, hessian), bumped, strict=True):
                 if whole is not None:
                     whole[rows] = part
+        ridges = [fit.ridge for piece in pieces(model) for fit in piece.model.expansions_]
+        if self.pricer is None and max(ridges) < _SMOOTHING:
+            withhold(~self.region_.holds(points, slopes=True), gradient, hessian)
         unknown, self.n_repriced_ = np.isnan(self.spreads_) | ~shape.sloped, len(rows)
         for column in np.flatnonzero(unknown):
             gradient[..., column] = np.nan

@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Annotated, TypeAlias
+from typing import Annotated, Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -19,7 +19,7 @@ MAX_TRADES = 50_000  # trades in one book
 _SLOPE_TOLERANCE = 0.02  # of a trade's spread: as `Surrogate`'s, since its points lie wider
 _RANGE = 8  # standard deviations that a factor's region spans, roughly
 
-Trades: TypeAlias = Mapping[Hashable, "Trade | Pricer"]
+Trades: TypeAlias = Mapping[Any, "Trade | Pricer"]  # any labels: a Mapping's keys are invariant
 
 
 @dataclass(frozen=True)

@@ -142,6 +142,16 @@ def test_a_table_needs_no_pricer_and_refuses_what_it_cannot_vouch_for():
         Surrogate(None).fit(factors, prices[::-1].set_axis(range(1, 301)))
 
 
+def test_a_table_withholds_deltas_at_a_kink_but_not_for_noise():
+    X, Z = spots(400, 1), np.linspace(95, 105, 400)[:, None]
+    surrogate = Surrogate(None).fit(X, np.maximum(X[:, 0] - 100, 0))
+    with pytest.warns(RuntimeWarning, match="no pricer to bump"):
+        delta = surrogate.greeks(Z).delta
+    assert np.nanmax(np.abs(delta - (Z > 100))) < 0.05 and np.isnan(delta).mean() < 0.5
+    noisy = Surrogate(None).fit(X, call(X) + 0.02 * np.random.default_rng(1).normal(size=400))
+    assert_allclose(noisy.greeks(Z).delta, black_scholes(Z, 100, 0.25, 1).delta, atol=0.01)
+
+
 def test_a_pricer_that_gives_nan_only_in_the_far_tails_is_learned():
     def limited(points):
         return np.where(points[:, 0] < 1.35 * SPOT[0], BASKET(points), np.nan)
