@@ -6,13 +6,25 @@ from itertools import permutations
 import numpy as np
 
 import kfin
-from benchmarks.functions import FAMILIES, Case, cases, gaussian_process, kriging, spline
+from benchmarks.functions import (
+    FAMILIES,
+    NAMED,
+    Case,
+    Function,
+    cases,
+    gaussian_process,
+    kriging,
+    named,
+    spline,
+)
 from benchmarks.harness import Target
 from kfin.checks import Array
 from kfin.rkhs import energy_matrix, energy_permutation, fidelity
 
 KRIGED_VALUES = 600  # rows × inputs: past them SMT takes minutes a fit
-SEEDS = range(5)
+SEEDS, NAMED_SEEDS = range(5), range(3)
+BEYOND = 1.3  # at this spread, several points in a hundred lie beyond the data
+GAIN = "Best peer's RMSE ÷ KernelRegressor's"
 
 
 def _law(returns: Array, rows: int, columns: int) -> Iterator[Target]:
@@ -54,8 +66,7 @@ def _brute_force() -> Target:
     )
 
 
-def _gain(case: Case) -> tuple[float, str]:
-    """The best peer's RMSE over ours. That peer is picked afterwards, by its error."""
+def _fits(case: Case) -> tuple[Function, dict[str, Function]]:
     X, y = case.X, case.y
     peers = {
         "scikit-learn, Gaussian": gaussian_process(X, y),
@@ -66,25 +77,41 @@ def _gain(case: Case) -> tuple[float, str]:
         peers["SciPy, quintic"] = spline(X, y, "quintic")
     if X.size <= KRIGED_VALUES:
         peers["SMT"] = kriging(X, y)
-    error, peer = min((case.error(predict), name) for name, predict in peers.items())
-    ours = case.error(kfin.KernelRegressor().fit(X, y).predict)
+    return kfin.KernelRegressor().fit(X, y).predict, peers
+
+
+def _gain(case: Case, predict: Function, peers: dict[str, Function]) -> tuple[float, str]:
+    """The best peer's RMSE over ours. That peer is picked afterwards, by its error."""
+    error, peer = min((case.error(other), name) for name, other in peers.items())
+    ours = case.error(predict)
     return error / ours, f"{case.name}: {ours:.2g} against {error:.2g} ({peer})"
 
 
+def _named(name: str) -> Iterator[Target]:
+    fits = [_fits(named(name, seed)) for seed in NAMED_SEEDS]
+    for spread, where in (1.0, ""), (BEYOND, f", on points {BEYOND} times as wide"):
+        gains = [_gain(named(name, s, spread), *fits[s])[0] for s in NAMED_SEEDS]
+        note = f"the median of {len(gains)} samples is {np.median(gains):.2g}"
+        yield Target(f"{GAIN}, {name}{where}: worst", min(gains), ">=", 1, note)
+
+
 def _errors() -> Iterator[Target]:
-    rows = [_gain(case) for case in cases(range(1_000, 1_060), 30, 500)]
-    gains, what = np.array([gain for gain, _ in rows]), "Best peer's RMSE ÷ KernelRegressor's"
+    """On seeds that the search was not designed on."""
+    rows = [_gain(case, *_fits(case)) for case in cases(range(7_000, 7_060), 30, 500)]
+    gains = np.array([gain for gain, _ in rows])
     families = ", ".join(
         f"{family.__name__} {np.median(gains[number :: len(FAMILIES)]):.2g}"
         for number, family in enumerate(FAMILIES)
     )
-    yield Target(f"{what}: median", np.median(gains), ">=", 5, f"{len(rows)} cases; {families}")
+    yield Target(f"{GAIN}: median", np.median(gains), ">=", 5, f"{len(rows)} cases; {families}")
     worst, note = min(rows)
-    yield Target(f"{what}: worst", worst, ">=", 1, f"{note}; {(gains < 1).sum()} are below 1")
+    yield Target(f"{GAIN}: worst", worst, ">=", 1, f"{note}; {(gains < 1).sum()} are below 1")
 
 
 def run() -> Iterator[Target]:
     yield from _errors()
+    for name in NAMED:
+        yield from _named(name)
     returns = np.diff(np.log(kfin.load_dataset("us20").to_numpy()), axis=0)
     yield from _law(returns, 252, 3)
     yield from _law(returns, 1_000, 20)

@@ -13,7 +13,17 @@ from sklearn.neighbors import KernelDensity
 from sklearn.pipeline import make_pipeline
 
 import kfin
-from benchmarks.functions import Case, Function, case, cases, gaussian_process, kriging, spline
+from benchmarks.functions import (
+    NAMED,
+    Case,
+    Function,
+    case,
+    cases,
+    gaussian_process,
+    kriging,
+    named,
+    spline,
+)
 from benchmarks.harness import Target, Timing, family, measure
 from kfin import KernelGenerator, KernelRegressor
 from kfin.checks import Array
@@ -135,7 +145,8 @@ def run() -> Iterator[Target | Timing]:
     kriging(warm.X[:10], warm.y[:10])
     _transport(warm.X)
 
-    problems = cases(range(2_000, 2_020), 30, 500, unseen=100_000)
+    problems = [*cases(range(2_000, 2_020), 30, 500, unseen=100_000)]
+    problems += [named(name, 0, unseen=100_000) for name in NAMED]
     fits, ones, bulk = zip(*map(_regressor, problems), strict=True)
     yield from family("KernelRegressor.fit", fits, 3, 2)
     yield from family("KernelRegressor.predict, one point", ones, 3, 2)

@@ -122,6 +122,43 @@ def cases(seeds: range, fewest: int, most: int, unseen: int = 4_000) -> Iterator
         yield case(seed, rows, rng.choice([w for w in WIDTHS if 6 * w <= rows]), unseen)
 
 
+def _call(spot: Array, strike: Array | float, spread: Array | float) -> Array:
+    upper = np.log(spot / strike) / spread + spread / 2
+    return spot * ndtr(upper) - strike * ndtr(upper - spread)
+
+
+def _prices(X: Array) -> Array:
+    return np.exp(0.08 * X.T)
+
+
+# Rows, inputs and function of the problems that a desk would try first.
+NAMED: dict[str, tuple[int, int, Function]] = {
+    "a wave plus a basket": (
+        400,
+        5,
+        lambda X: np.sin(X[:, 0] * X[:, 1] / 2) + np.logaddexp(0, X[:, 2:].sum(axis=1)),
+    ),
+    "a three-asset basket": (200, 3, lambda X: _call(_prices(X).mean(axis=0), 1, 0.06)),
+    "a spread plus a put": (
+        200,
+        3,
+        lambda X: _call(*_prices(X)[:2], 0.12) + _call(np.full(len(X), 0.95), _prices(X)[2], 0.1),
+    ),
+    "a call in spot and volatility": (
+        100,
+        2,
+        lambda X: _call(_prices(X)[0], 1, 0.1 * _prices(X)[1] ** 3),
+    ),
+}
+
+
+def named(name: str, seed: int, spread: float = 1.0, unseen: int = 4_000) -> Case:
+    """One of `NAMED` on normal points. The unseen ones are `spread` times as wide."""
+    (rows, width, function), rng = NAMED[name], np.random.default_rng(seed)
+    X, Z = rng.normal(size=(rows, width)), spread * rng.normal(size=(unseen, width))
+    return Case(name, X, function(X), Z, function(Z))
+
+
 def gaussian_process(X: Array, y: Array, matern: bool = False) -> Function:
     """scikit-learn: a length scale per input, an amplitude and a noise level, by likelihood."""
     scales = np.full(X.shape[1], np.sqrt(X.shape[1])), (1e-2, 1e3)

@@ -1,4 +1,4 @@
-"""Find what the kernel should see: a length per input, a learned metric or an additive kernel.
+"""Find what the kernel should see: a length per input, a learned metric, or a sum of blocks.
 
 The likelihood proposes structures, and the leave-one-out error decides among them.
 """
