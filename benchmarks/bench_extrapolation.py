@@ -35,12 +35,8 @@ class Counted:
     """A pricer that counts its calls, and adds fresh normal `noise` to each price."""
 
     def __init__(self, pricer: Pricer, noise: float = 0.0, seed: int = 0) -> None:
-        self.pricer, self.noise, self.calls, self.rng = (
-            pricer,
-            noise,
-            0,
-            np.random.default_rng(seed),
-        )
+        self.pricer, self.noise, self.calls = pricer, noise, 0
+        self.rng = np.random.default_rng(seed)
 
     def __call__(self, rows: Array) -> Array:
         self.calls += len(rows)

@@ -32,7 +32,7 @@ DEFAULT_CALLS, LEAST_CALLS = 100, 5  # a trade: 1% of 10,000 scenarios; a check,
 _RAISED = 1.5  # times the last budget: one that is worth learning every trade again for
 # From standard errors to bounds that hold 19 times in 20 on the benchmark's books. Trades on one
 # underlying err together; the VaR averages its neighbours' errors; the tail's mean is one draw.
-_SAFETY = np.array([1.5, 1.5, 2.4])
+_SAFETY = np.array([1.4, 1.5, 2.4])
 
 
 @storable(omit=("trades", "cache"))

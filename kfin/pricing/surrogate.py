@@ -233,23 +233,32 @@ class Surrogate(Model):
         """
         points, model, shape = self._points(Z), self.model_, self.region_.shape
         check_result_size(len(points), np.size(self.error_), *[points.shape[1]] * (1 + gamma))
-        rows = np.flatnonzero(~self.region_.holds(points, slopes=self.pricer is not None))
+        spreads = np.where(shape.sloped, self.spreads_, np.nan)
+        vouched = self.region_.holds(points, slopes=self.pricer is not None)
+        if (
+            self.direct_
+            and self.pricer is not None
+            and self.time_ is not None
+            and np.isnan(spreads[self.time_])
+        ):
+            spreads[self.time_], vouched[:] = 0, False  # scenarios of one date show no theta
+        rows = np.flatnonzero(~vouched)
         check_bumps(len(rows), points.shape[1], gamma)
         purse = self._purse_for(rows, len(points))
         hessian = model.hessian(points) if gamma else None
         price, gradient = model.predict(points), model.gradient(points)
         if len(rows):
-            spreads = np.where(shape.continuous, self.spreads_, np.nan)
-            bumped = bump(purse.pricer(self.calls_), points[rows], spreads, gamma)
-            refuse_failures(bumped[1][..., np.isfinite(spreads)], points[rows], of=len(points))
+            moved = np.where(shape.continuous, spreads, np.nan)
+            bumped = bump(purse.pricer(self.calls_), points[rows], moved, gamma)
+            refuse_failures(bumped[1][..., np.isfinite(moved)], points[rows], of=len(points))
             for whole, part in zip((price, gradient, hessian), bumped, strict=True):
                 if whole is not None:
                     whole[rows] = part
         ridges = [fit.ridge for piece in pieces(model) for fit in piece.model.expansions_]
         if self.pricer is None and max(ridges) < _SMOOTHING:
             withhold(~self.region_.holds(points, slopes=True), gradient, hessian)
-        unknown, self.n_repriced_ = np.isnan(self.spreads_) | ~shape.sloped, len(rows)
-        for column in np.flatnonzero(unknown):
+        self.n_repriced_ = len(rows)
+        for column in np.flatnonzero(np.isnan(spreads)):
             gradient[..., column] = np.nan
             if hessian is not None:
                 hessian[..., column] = hessian[..., column, :] = np.nan

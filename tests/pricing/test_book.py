@@ -102,7 +102,9 @@ def test_a_knock_in_that_is_flat_today_is_found():
 )
 def test_a_factor_that_the_usual_corners_hide_is_found(pricer, factors):
     X = 100 * np.exp(0.05 * np.random.default_rng(0).normal(size=(3000, 20)))
-    assert list(BookSurrogate({"a": pricer}, 150).fit(X).positions_["a"].factors) == factors
+    book = BookSurrogate({"a": pricer}, 150).fit(X)
+    assert list(book.positions_["a"].factors) == factors
+    assert rmse(book.predict(X), pricer(X)[:, None]) < 2 * book.error_
 
 
 def test_the_scenario_at_the_var_is_priced_in_full():

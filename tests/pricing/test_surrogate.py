@@ -340,6 +340,11 @@ def test_few_scenarios_cost_no_more_than_pricing_them():
     assert len(pricer.points) == 60
 
 
+def test_few_scenarios_of_one_date_still_give_theta():
+    X = scenarios(100)
+    assert_allclose(Surrogate(BASKET).fit(X).greeks(X).theta, BASKET.greeks(X).theta, atol=1e-5)
+
+
 def test_each_of_many_outputs_is_learned_on_its_own_factors():
     def engine(points):
         asleep = np.maximum(80 - points[:, 9], 0) ** 2 * points[:, 2] / 100

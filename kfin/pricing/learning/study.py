@@ -3,6 +3,7 @@
 import zlib
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field, replace
+from itertools import combinations
 
 import numpy as np
 
@@ -16,7 +17,7 @@ from kfin.pricing.trade import Position, Trade, features
 from kfin.rkhs.regression import KernelRegressor
 
 _GROWTH, MOST_NEW = 0.8, 100  # a round adds to a trade at most this share, and this many points
-_FEW_FACTORS = 8  # whose extremes are tried, of a trade that looks straight
+_FEW_FACTORS, _PAIRED_FACTORS = 8, 3  # of a straight trade: tried at their extremes, and in pairs
 _JUMP, _JUMP_POINTS = 0.25, 25  # a miss of this share of the range, among so many points, is a jump
 _MOST_REUSED = 300  # of a trade's earlier points, the latest
 _DRIFT = 0.25  # of a constant column, such as the date: old points within it still serve
@@ -120,10 +121,14 @@ class Study:
         )
 
     def unseen_ends(self, scenarios: Array) -> np.ndarray:
-        """Where a barrier may yet lie: the extremes of its value, or if straight, of a factor."""
+        """Where a barrier may yet lie: its value's extremes; if straight, its factors' corners."""
         model, values = self.position.model, self.features(scenarios)
-        straight = model.loo_error_ <= 1e-9 * np.abs(self.calls.prices).max()
-        values = values[:, :_FEW_FACTORS] if straight else model.predict(values)[:, None]
+        if model.loo_error_ > 1e-9 * np.abs(self.calls.prices).max():
+            values = model.predict(values)[:, None]
+        else:
+            ranks = values[:, :_FEW_FACTORS].argsort(axis=0).argsort(axis=0).T
+            pairs = combinations(ranks[:_PAIRED_FACTORS], 2)
+            values = np.transpose([*ranks, *(a + sign * b for a, b in pairs for sign in (1, -1))])
         return np.setdiff1d([values.argmin(axis=0), values.argmax(axis=0)], self.rows)
 
     @property
