@@ -52,11 +52,20 @@ def over_row_blocks(work: Callable[[slice], None], rows: int, cost: int, block: 
 
     Plain threads, unlike numba's own, may be started from several threads and survive a fork.
     """
-    pieces = [slice(start, start + block) for start in range(0, rows, block)]
-    threads = min(numba.config.NUMBA_NUM_THREADS, len(pieces))  # type: ignore[attr-defined]
-    if threads < 2 or rows * cost < _THREADED_COST:
-        for piece in pieces:
-            work(piece)
-    else:
-        with one_blas_thread, ThreadPoolExecutor(threads) as pool:
-            list(pool.map(work, pieces))
+    pending = iter([slice(start, start + block) for start in range(0, rows, block)])
+
+    def take_turns() -> None:
+        try:
+            for piece in pending:
+                work(piece)
+        finally:
+            list(pending)  # after an error or an interrupt, the other threads stop too
+
+    others = min(numba.config.NUMBA_NUM_THREADS - 1, (rows - 1) // block)  # type: ignore[attr-defined]
+    if others < 1 or rows * cost < _THREADED_COST:
+        return take_turns()
+    with one_blas_thread, ThreadPoolExecutor(others) as pool:
+        started = [pool.submit(take_turns) for _ in range(others)]
+        take_turns()
+    for thread in started:
+        thread.result()

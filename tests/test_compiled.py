@@ -6,6 +6,7 @@ import numba
 import pytest
 
 import kfin
+from kfin.compiled import over_row_blocks
 
 SOURCE = "from kfin.compiled import compiled\n@compiled\ndef double(x):\n    return 2 * x\n"
 
@@ -42,3 +43,13 @@ def test_no_loop_asks_numba_for_a_cache_itself():
     sources = Path(kfin.__file__).parent.rglob("*.py")
     direct = re.compile(r"jit\([^)]*cache=")
     assert not [path.name for path in sources if direct.search(path.read_text("utf-8"))]
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+def test_every_block_is_worked_once_and_an_error_comes_out(threads, monkeypatch):
+    monkeypatch.setattr(numba.config, "NUMBA_NUM_THREADS", threads)
+    done = []
+    over_row_blocks(lambda rows: done.extend(range(1_000)[rows]), 1_000, 10**6, 7)
+    assert sorted(done) == list(range(1_000))
+    with pytest.raises(ZeroDivisionError):
+        over_row_blocks(lambda rows: 1 / (rows.start - 700), 1_000, 10**6, 7)

@@ -22,7 +22,7 @@ from kfin.rkhs.loops import KERNELS
 WIDE = 64  # with more columns than this, matrix products beat the fused loops
 MANY_OUTPUTS = 16  # and with more outputs than this
 BLOCK_VALUES = 2**16  # numbers worked on at once: they stay in the processor's cache
-THREAD_ROWS = 4096  # rows that a thread takes at a time
+THREAD_ROWS = 8192  # rows that a thread takes at a time
 _CANCELLATION = 1e-13  # of the squared norms: points that seem this close coincide
 _LINE = 8  # numbers in a cache line
 

@@ -26,7 +26,7 @@ from kfin.parallel import one_blas_thread
 from kfin.results import Model
 from kfin.rkhs.generation.restoration import Component, Marginals, Moments, Radius, Step
 from kfin.rkhs.kernel_map import KernelMap, check_point_count, energy_matrix
-from kfin.rkhs.kernels import BLOCK_VALUES, KERNELS
+from kfin.rkhs.kernels import KERNELS
 from kfin.rkhs.permutations import (
     COSTS,
     Permutation,
@@ -48,6 +48,7 @@ _PILOT_DRAWS = 2**14  # evenly spread, they give the moments to 0.1% in the mapp
 _VERY_WIDE = 500  # columns: short of them, twice the pilot draws are affordable for the others
 _NOISY_VARIANCE = 4  # times columns / rows: about the largest variance that noise alone shows
 _THREADED_COLUMNS = 200  # from here on, BLAS threads pay
+_BLOCK_VALUES = 2**17  # at a time: with fewer, threads mostly wait for the interpreter
 _FEWEST_ROWS = 256  # of a block of draws: fewer leave matrix products short of their full speed
 
 
@@ -224,7 +225,7 @@ class KernelGenerator(Model):
             draws *= scale
             np.add(draws, mean, out=result[rows].T)
 
-        block = max(BLOCK_VALUES // (2 * width + 4), _FEWEST_ROWS)
+        block = max(_BLOCK_VALUES // (width + 2), _FEWEST_ROWS)
         over_row_blocks(work, len(latent), len(self.map_.centres) + 10 * width, block)
         if self.columns_ is None:
             return result
