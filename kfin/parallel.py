@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
+_QUEUED_JOBS = 16  # for each worker: with joblib's two, a cluster's workers wait between jobs
 _JOBS_PER_WORKER = 4  # in one round: enough to even out their lengths
 
 
@@ -103,7 +104,8 @@ def stream_jobs(
 
     check_jobs(n_jobs)
     if get_active_backend()[0].supports_return_generator:
-        yield from Parallel(n_jobs, return_as="generator")(map(delayed(function), items))
+        run = Parallel(n_jobs, return_as="generator", pre_dispatch=f"{_QUEUED_JOBS}*n_jobs")
+        yield from run(map(delayed(function), items))
         return
     size = _JOBS_PER_WORKER * effective_n_jobs(n_jobs)
     with Parallel(n_jobs) as run:  # multiprocessing cannot stream, so it gets a round at a time
