@@ -13,6 +13,10 @@ parts:
       - file: running
       - file: own_data
       - file: own_pricer
+      - file: reverse_stress
+      - file: market_model
+      - file: portfolios
+      - file: correlation_scenarios
       - file: saving
   - caption: Reference
     chapters:

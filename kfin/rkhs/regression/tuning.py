@@ -25,8 +25,6 @@ _PROJECTION_RIDGES = np.geomspace(_LEAST_RIDGE, RIDGE_CEILING, 21).tolist()
 # The factors on the search kernel's scale at which each profile is about as wide.
 _WIDTHS = {"gaussian": 2.0, "matern": 0.7, "matern32": 0.3, "exponential": 0.3}
 _CONTENDER = 1.1  # times the least risk: if a profile is within it, a rougher one may win
-_EX = "matern32"
-_BW = (1, 1 / 2)
 _HOPELESS = 2.5  # and past this, no other length scale will save it
 _LAST_CLIMB = 14  # solves, once the profile is known
 
