@@ -104,7 +104,9 @@ def stream_jobs(
 
     check_jobs(n_jobs)
     if get_active_backend()[0].supports_return_generator:
-        run = Parallel(n_jobs, return_as="generator", pre_dispatch=f"{_QUEUED_JOBS}*n_jobs")
+        run = Parallel(
+            n_jobs, return_as="generator", batch_size=1, pre_dispatch=f"{_QUEUED_JOBS}*n_jobs"
+        )
         yield from run(map(delayed(function), items))
         return
     size = _JOBS_PER_WORKER * effective_n_jobs(n_jobs)

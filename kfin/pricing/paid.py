@@ -192,6 +192,8 @@ class Purse:
             for number, (_, points) in enumerate(requests)
             for batch in _in_batches(points)
         ]
+        # The longest go first, so that workers end together. A request's own keep their order.
+        batches.sort(key=lambda job: -len(job[1]))
         jobs = [(requests[number][0].pricer, batch) for number, batch in batches]
         self.paid += sum(len(batch) for _, batch in batches)
         answers = stream_jobs(_price_batch, jobs, self.n_jobs if len(jobs) > 1 else 1)
