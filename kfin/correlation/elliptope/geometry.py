@@ -1,5 +1,7 @@
 """Distances and geodesics between positive definite matrices."""
 
+from contextlib import nullcontext
+
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
@@ -14,9 +16,11 @@ from kfin.finance.matrices import (
     cholesky,
     labelled,
 )
+from kfin.parallel import one_blas_thread
 
+_UNTHREADED_SIZE = 64  # LAPACK inverts so small a factor in one block
 _EIGEN_COST = 16  # an eigensolver's work on one entry, in the kernel values that threads count
-_BLOCK_ROWS = 400  # rows of matrices that make a thread's task worth handing over
+_BLOCK_ROWS = 501  # eigenvalues in a thread's task: NumPy keeps the GIL for fewer
 
 
 def fisher_rao_distance(A: Matrices, B: Matrices) -> Array:
@@ -54,7 +58,7 @@ def geodesic(A: Matrices, B: Matrices, t: ArrayLike) -> Array | pd.DataFrame:
     >>> geodesic([[1, -0.6], [-0.6, 1]], [[1, 0.6], [0.6, 1]], 0.5).diagonal()
     array([0.8, 0.8])
     """
-    start, end = _factors(A, B)
+    start, end = map(cholesky, _matching(A, B), "AB")
     times = as_finite(t, "t")
     if start.ndim > 2 or end.ndim > 2 or times.ndim > 1:
         raise ValueError("A and B must be single matrices, and t a number or a list of numbers.")
@@ -67,7 +71,9 @@ def inverse_factor(factor: Array) -> Array:
     """The inverse of one lower Cholesky factor, or of each in a stack."""
     if factor.ndim == 3:
         return np.stack([inverse_factor(one) for one in factor])
-    return dtrtri(factor, lower=True)[0]
+    # Once SciPy's threads have woken, they spin against NumPy's.
+    with one_blas_thread if len(factor) > _UNTHREADED_SIZE else nullcontext():
+        return dtrtri(factor, lower=True)[0]
 
 
 def well_conditioned(values: np.ndarray) -> bool:
@@ -78,25 +84,28 @@ def well_conditioned(values: np.ndarray) -> bool:
     return bool((values[..., 0] > 1e-6 * values[..., -1]).all())
 
 
-def _factors(A: Matrices, B: Matrices) -> tuple[Array, Array]:
+def _matching(A: Matrices, B: Matrices) -> tuple[Array, Array]:
     first, second = as_symmetric(A, "A"), as_symmetric(B, "B", asset_labels(A))
     if first.shape[-1] != second.shape[-1] or (
         first.ndim == second.ndim and len(first) != len(second)
     ):
         raise ValueError(f"A has shape {first.shape} and B {second.shape}; pass matching sizes.")
-    return cholesky(first, "A"), cholesky(second, "B")
+    return first, second
 
 
 def _log_eigenvalues(A: Matrices, B: Matrices) -> Array:
-    first, second = sorted(_factors(A, B), key=np.ndim)  # both distances are symmetric
+    # Both distances are symmetric, so the one to factorise can be the smaller.
+    named = zip(_matching(A, B), "AB", strict=True)
+    (first, name), (second, other) = sorted(named, key=lambda pair: pair[0].ndim)
     size = second.shape[-1]
-    stack = second.reshape(-1, size, size)
-    inverses, logs = np.broadcast_to(inverse_factor(first), stack.shape), np.empty(stack.shape[:2])
+    stack, logs = second.reshape(-1, size, size), np.empty(second.shape[:-1]).reshape(-1, size)
+    inverses = np.broadcast_to(inverse_factor(cholesky(first, name)), stack.shape)
 
     def work(rows: slice) -> None:
-        halves = inverses[rows] @ stack[rows]
-        values = np.linalg.eigvalsh(halves @ halves.mT)
-        logs[rows] = np.log(values if well_conditioned(values) else np.linalg.svdvals(halves) ** 2)
+        values = np.linalg.eigvalsh(inverses[rows] @ stack[rows] @ inverses[rows].mT)
+        if not well_conditioned(values):
+            values = np.linalg.svdvals(inverses[rows] @ cholesky(stack[rows], other)) ** 2
+        logs[rows] = np.log(values)
 
     over_row_blocks(work, len(stack), _EIGEN_COST * size**2, -(-_BLOCK_ROWS // size))
     return logs.reshape(second.shape[:-1])
