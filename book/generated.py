@@ -18,6 +18,7 @@ from kfin.report import COLOURS, VERDICTS, markdown_text
 from kfin.runner.findings import HEADING
 
 PACKAGE = Path(kfin.__file__).parent
+FAMILY = re.compile(r"(.+): (median|worst) speed-up")  # as the benchmarks' harness names them
 
 
 def section_label(notebook: str, heading: str) -> str:
@@ -36,6 +37,9 @@ class Generated:
         self.results = source / "results"
         paper = self.results / "paper.json"
         self.runs = json.loads(paper.read_bytes())["notebooks"] if paper.exists() else {}
+        kept = sorted(self.results.glob("benchmarks/*.json"))
+        self.groups = {path.stem: json.loads(path.read_bytes()) for path in kept}
+        self.targets = [target for group in self.groups.values() for target in group["targets"]]
         self.headings = {
             path.stem: [
                 heading
@@ -103,24 +107,47 @@ class Generated:
         )
 
     def benchmarks(self) -> str:
-        paths = sorted(self.results.glob("benchmarks/*.json"))
-        groups = {path.stem: json.loads(path.read_bytes()) for path in paths}
+        groups, targets = self.groups, self.targets
         if not groups:
             return "No figures have been kept yet: run `make bench`."
-        targets = [target for group in groups.values() for target in group["targets"]]
         machines = " and on ".join(dict.fromkeys(group["hardware"] for group in groups.values()))
         met = sum(target["met"] for target in targets)
         parts = [f"{met} of {len(targets)} goals are met. Measured on {machines}."]
+        parts += ["## Speed at a glance", self.speed_ups()]
         for name, group in groups.items():
             parts += [f"## {name.replace('_', ' ').capitalize()}", f"`make bench ONLY={name}`"]
-            if group["targets"]:
+            if others := [t for t in group["targets"] if not FAMILY.fullmatch(t["what"])]:
                 header = ["What", "Measured", "Goal", "Met", "Note"]
-                parts.append(table(header, map(_target_row, group["targets"])))
+                parts.append(table(header, map(_target_row, others)))
             if group["timings"]:
                 header = ["Call and size", "Time", "Peak MB", "Speed-up over the fastest peer"]
                 rows = table(header, map(_timing_row, group["timings"]))
                 parts.append(f"::::{{dropdown}} Every case timed\n\n{rows}\n\n::::")
         return "\n\n".join(parts)
+
+    def families(self) -> dict[str, dict[str, Any]]:
+        """For each call that was timed on a family of cases, its "median" and "worst" targets."""
+        found: dict[str, dict[str, Any]] = {}
+        for target in self.targets:
+            if match := FAMILY.fullmatch(target["what"]):
+                found.setdefault(match[1], {})[match[2]] = target
+        return found
+
+    def speed_ups(self) -> str:
+        def against_goal(target: dict[str, Any]) -> str:
+            shown = f"{target['measured']:.3g}×"
+            return f"{shown if target['met'] else f'**{shown}**'}\u00a0({target['goal']:g})"
+
+        rows = [
+            [
+                markdown_text(call),
+                *(against_goal(one[part]) for part in ("median", "worst")),
+                markdown_text(f"{one['median']['note']}. The worst: {one['worst']['note']}"),
+            ]
+            for call, one in self.families().items()
+        ]
+        legend = "Times as fast as the fastest peer. Goals are in brackets, and misses in bold."
+        return f"{legend}\n\n{table(['Call', 'Median', 'Worst', 'Cases'], rows)}"
 
     def limits(self) -> str:
         return table(["What", "At most", "Constant"], _limits())
