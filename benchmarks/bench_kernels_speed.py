@@ -154,11 +154,11 @@ def run() -> Iterator[Target | Timing]:
     yield from _large_fits()
 
     shapes = [(250, 1), (250, 3), (1_000, 2), (500, 5), (1_000, 10), (1_000, 20), (1_000, 50)]
+    shapes.append((2_500, 1_000))
     yield from family("KernelGenerator.sample", map(_sample, _windows(0, shapes)), 1)
     for data in _windows(1, [(250, 3), (1_000, 20), (2_500, 1_000)]):
         size, work = f"{len(data):,} × {data.shape[1]:,}", partial(KernelGenerator(rng=0).fit, data)
         yield timing("KernelGenerator.fit", size, work)
-    yield _sample(data)
     shapes = [(30, 3), (100, 2), (250, 3), (500, 8), (1_000, 2), (1_000, 20)]
     yield from family("transport_permutation", map(_transport, _windows(2, shapes)), 1)
     yield from _encoder(*_windows(3, [(1_000, 3)]))

@@ -10,6 +10,11 @@ from types import ModuleType
 import kfin
 
 PACKAGE = Path(kfin.__file__).parent
+# What scikit-learn adds to every estimator, and what a book shares with the reports made from it.
+NOT_FOR_USERS = (
+    "set_fit_request, set_predict_request, set_score_request, "
+    "current, cap, points, learn, error_bounds, estimate, revalue, check_trades, inputs"
+)
 
 
 def public_names() -> dict[ModuleType, list[str]]:
@@ -53,9 +58,7 @@ def calls_used(code: str) -> str:
 def _entry(module: ModuleType, name: str) -> str:
     member = getattr(module, name)
     if inspect.isclass(member):
-        # scikit-learn adds these to every estimator.
-        added = "set_fit_request, set_predict_request, set_score_request"
-        return f".. autoclass:: {name}\n   :members:\n   :exclude-members: {added}"
+        return f".. autoclass:: {name}\n   :members:\n   :exclude-members: {NOT_FOR_USERS}"
     if callable(member):
         return f".. autofunction:: {name}"
     value = tuple(member) if isinstance(member, dict) else member

@@ -50,10 +50,7 @@ def add_chapter(path: Path, folder: Path) -> None:
     for cell, _, record in records(notebook):
         if record["kind"] == "figure":
             cell.metadata["mystnb"] = {"image": {"alt": record["description"]}}
-        elif record["kind"] in (
-            "claim",
-            "finding",
-        ):  # its code would say the same again
+        elif record["kind"] in ("claim", "finding"):  # its code would say the same again
             cell.metadata.tags = sorted({*cell.metadata.get("tags", []), "hide-input"})
     nbformat.write(notebook, folder / path.name)
 

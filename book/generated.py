@@ -60,8 +60,8 @@ class Generated:
     def failures(self) -> str:
         """Every claim that did not hold as its paper states it, the worst verdict first."""
         return "\n".join(
-            f"- {_badge(verdict)} {self._place(name, claim)}, in {self._title(name)}. "
-            + markdown_text(claim["why"])
+            f"- {_badge(verdict)} {self._place(name, claim)}, in {self._title(name)}: "
+            f"{markdown_text(claim['statement'])} *Measured:* {_sentence(claim['measured'])}"
             for verdict in list(VERDICTS)[:-1]
             for name, run in self.runs.items()
             for claim in run["claims"]
@@ -70,7 +70,7 @@ class Generated:
 
     def findings(self) -> str:
         return "\n".join(
-            f"- [{markdown_text(finding['title'])}]({self._link(name, finding['heading'])}). "
+            f"- [{_sentence(finding['title'])}]({self._link(name, finding['heading'])}) "
             + markdown_text(finding["text"])
             for name, run in self.runs.items()
             for finding in run["findings"]
@@ -83,7 +83,7 @@ class Generated:
                 [
                     self._place(name, claim),
                     markdown_text(claim["statement"]),
-                    markdown_text(claim["measured"]),
+                    _sentence(claim["measured"]),
                     f"{_badge(claim['verdict'])} {markdown_text(claim['why'])}",
                 ]
                 for claim in run["claims"]
@@ -164,6 +164,11 @@ class Generated:
         return f"#{section_label(notebook, heading)}" if known else f"{notebook}.ipynb"
 
 
+def _sentence(text: str) -> str:
+    first = text[0].upper() if text.split()[0].isascii() and text.split()[0].islower() else text[0]
+    return markdown_text(f"{first}{text[1:].removesuffix('.')}.")
+
+
 def _badge(verdict: str) -> str:
     return f'<span class="verdict" style="--colour:{COLOURS[verdict]}">{VERDICTS[verdict]}</span>'
 
@@ -203,4 +208,5 @@ def _limits() -> Iterator[list[str]]:
         for name, comment in re.findall(pattern, path.read_text(encoding="utf-8"), re.MULTILINE):
             what = comment or name.removeprefix("MAX_").replace("_", " ").lower()
             value = getattr(importlib.import_module(module), name)
-            yield [markdown_text(what[0].upper() + what[1:]), f"{value:,}", f"`{module}.{name}`"]
+            constant = f"`{name}` in `{module}`"
+            yield [markdown_text(what[0].upper() + what[1:]), f"{value:,}", constant]

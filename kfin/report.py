@@ -76,7 +76,8 @@ class Report(Model):
         for panel in panels:
             text = f"Data: {panel.name}, checksum {panel.checksum[:12]}"
             record = {"kind": "data", "name": str(panel.name), "checksum": panel.checksum}
-            _show({"text/plain": text}, record)
+            page = f'<small class="mathjax_ignore tex2jax_ignore">{html.escape(text)}</small>'
+            _show({"text/plain": text, "text/html": page}, record)
 
     @classmethod
     def headline(cls) -> None:
@@ -142,7 +143,14 @@ class Report(Model):
             _show({"text/markdown": f"*{markdown_text(caption)}*"}, None)
 
     def claim(
-        self, place: str, statement: str, *, measured: str, verdict: str, why: str = ""
+        self,
+        place: str,
+        statement: str,
+        *,
+        measured: str,
+        verdict: str,
+        why: str = "",
+        **values: object,
     ) -> None:
         """Check one figure or claim of a paper, for the book's scorecard.
 
@@ -158,9 +166,12 @@ class Report(Model):
         verdict
             The outcome of this run's test: "reproduced", "corrected" (reproduced with a
             correction), "not reproduced", "inconclusive" or "not tested".
+        **values
+            Numbers behind the claim, for the results file.
         """
         check_choice(verdict, "verdict", VERDICTS)
-        record = {"kind": "claim", "place": place, "statement": statement, "measured": measured}
+        record = {"place": place, "statement": statement, "measured": measured}
+        record |= _values("claim", values)
         lines = [f"The paper: {statement}", f"Measured here: {measured}"]
         if os.environ.get(JUDGE_VARIABLE):
             judged, reasons = {"verdict": verdict, "why": why}, [why]
@@ -174,9 +185,9 @@ class Report(Model):
         title = f"{place}: {VERDICTS[judged['verdict']].lower()}"
         _show(_box(title, lines, COLOURS[judged["verdict"]], reasons), record)
 
-    def finding(self, title: str, text: str) -> None:
-        """State, in plain text, a result that is ours and not a claim of the papers."""
-        record = {"kind": "finding", "title": title, "text": text}
+    def finding(self, title: str, text: str, **values: object) -> None:
+        """State in plain text a result that the papers do not claim, and record its `values`."""
+        record = {"title": title, "text": text} | _values("finding", values)
         _show(_box(f"Our finding: {title}", [text], _NO_VERDICT_COLOUR), record)
 
     def _kept_claims(self) -> dict[str, dict[str, str]]:

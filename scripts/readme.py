@@ -1,5 +1,6 @@
 """Write the README's figures from the kept results: ``python -m scripts.readme``."""
 
+import math
 import re
 from pathlib import Path
 
@@ -57,10 +58,10 @@ class Figures(Generated):
         rows = [
             [
                 "[Extrapolation](notebooks/01_extrapolation.ipynb)",
-                f"From {one['calls']} calls, an RMSE of {one['literal_rmse']:.2g} bp with the best "
-                f"of four kernels and {one['worst_rmse']:.2g} with the worst (Taylor: "
-                f"{one['taylor_rmse']:.0f})",
-                f"{one['surrogate_rmse']:.4f} bp, with Greeks and a measured error",
+                f"From {one['calls']} calls, an RMSE of {one['best_median_rmse']:.1f} bp with the "
+                f"best of four kernels and {one['worst_median_rmse']:.0f} with the worst "
+                f"(Taylor: {one['taylor_rmse']:.0f})",
+                f"Under {math.ceil(1000 * one['surrogate_rmse']) / 1000} bp, with Greeks",
             ],
             [
                 "[Reverse stress](notebooks/02_reverse_stress.ipynb)",

@@ -1,4 +1,4 @@
-"""Named datasets, users' files and downloads: the only market-data I/O."""
+"""Named datasets, users' files, downloads, and what makes a history sound."""
 
 import lazy_loader
 

@@ -1,4 +1,4 @@
-"""Reference pricers, the Taylor baseline, the surrogate and reverse stress tests."""
+"""Pricers, surrogates of one pricer or a whole book, the risk report and reverse stress tests."""
 
 import lazy_loader
 

@@ -47,7 +47,7 @@ class BookSurrogate(Model):
     Parameters
     ----------
     trades : dict
-        From names to `Trade`s or bare pricers. To change the book, set this attribute and `fit`.
+        Each name's `Trade`, or bare pricer. To change the book, set this attribute and `fit`.
     budget : int, optional
         The most valuations that a `fit` makes, of all trades together. By default 100 a trade,
         and never more than pricing every scenario.

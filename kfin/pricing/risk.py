@@ -140,7 +140,7 @@ def risk_report(
     Parameters
     ----------
     book : dict or BookSurrogate
-        From names to `Trade`s or bare pricers. A `BookSurrogate` is brought up to date in place,
+        Each name's `Trade`, or bare pricer. A `BookSurrogate` is brought up to date in place,
         with its own `rng`, `n_jobs` and `cache`, and pays only for what has changed.
     scenarios : (N, D)
         Levels of the risk factors at the horizon, all equally likely.

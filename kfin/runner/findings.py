@@ -37,6 +37,7 @@ def findings(notebook: NotebookNode) -> tuple[dict[str, Any], dict[str, float]]:
             case "data":
                 found["data"].append(record)
             case "claim" | "finding" as kind:
+                found["values"] |= record.pop("values")
                 found[f"{kind}s"].append({**record, "heading": heading})
             case "value":
                 found["values"] |= record["values"]

@@ -124,7 +124,7 @@ class PathModel(Model):
         self.noise, self.rng = _checked_source(noise), check_seed(rng)
 
     def fit(self, prices: Table, *, trust: Trust = False) -> Self:
-        """Fit the maps, then the noise, to a (T, D) history, screened but for `trust`ed assets."""
+        """Fit the maps, then the noise, to a (T, D) history, screened but for those in `trust`."""
         history = as_series(prices, "prices", MIN_PRICES)
         check_varies(history, "prices")
         kinds = read_kinds(history, self.kinds, self.maps, trust)

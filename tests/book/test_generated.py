@@ -85,6 +85,18 @@ def test_benchmarks_show_misses_and_slow_downs(script, tmp_path):
     assert "| fit: 9 | 2 ms | 1 | **0.25×** SciPy, 500 µs |" in text
 
 
+def test_a_familys_median_and_worst_share_a_row(script, tmp_path):
+    ends = [("median", 2.5, True, "9 cases"), ("worst", 0.5, False, "3 rows")]
+    targets = [
+        {"what": f"fit: {end} speed-up", "measured": ratio, "goal": 2, "met": met, "note": note}
+        for end, ratio, met, note in ends
+    ]
+    (tmp_path / "results/benchmarks").mkdir(parents=True)
+    (tmp_path / "results/benchmarks/a.json").write_text(json.dumps({"targets": targets}))
+    text = script("generated").Generated(tmp_path).speed_ups().replace("\u00a0", " ")
+    assert "| fit | 2.5× (2) | **0.5×** (2) | 9 cases. The worst: 3 rows |" in text
+
+
 def test_limits_come_from_the_constants(script, tmp_path):
-    row = f"| {MAX_RESULT_VALUES:,} | `kfin.checks.MAX_RESULT_VALUES` |"
+    row = f"| {MAX_RESULT_VALUES:,} | `MAX_RESULT_VALUES` in `kfin.checks` |"
     assert row in script("generated").Generated(tmp_path).limits()
