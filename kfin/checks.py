@@ -84,7 +84,7 @@ def as_finite(values: Table, name: str) -> Array:
     """A float64 array of any shape, with no NaN, infinity or masked value."""
     try:
         if isinstance(values, np.ma.MaskedArray):
-            values = values.astype(np.result_type(values, np.float64)).filled(np.nan)
+            values = np.ma.filled(values.astype(np.result_type(values, np.float64)), np.nan)
         if np.iscomplexobj(values):
             raise TypeError("complex values")
         array = np.asarray(values, dtype=np.float64, order="C")
@@ -132,7 +132,9 @@ def check_count(value: object, name: str, minimum: int = 1) -> int:
 
 
 def check_seed(rng: Seed) -> Seed:
-    """Refuse by name a number that cannot be a seed."""
+    """Refuse by name what cannot be a seed."""
+    if isinstance(rng, np.random.RandomState):
+        raise ValueError("rng is a RandomState; pass a seed or np.random.default_rng(seed).")
     return check_count(rng, "rng", minimum=0) if isinstance(rng, Number | str) else rng
 
 

@@ -30,6 +30,7 @@ def _expansion(old: Old) -> Expansion:
 def _generator(old: Old) -> KernelGenerator:
     if "mean_" in old:
         old["scaling_"] = restore(Scaling, mean=old["mean_"], scale=old["scale_"])
+        old["levels_"] = {}
     return restore(KernelGenerator, **old)
 
 

@@ -63,8 +63,7 @@ def is_ours(kind: type) -> bool:
     return kind.__module__.startswith("kfin.")
 
 
-@cache
-def declared(kind: type) -> dict[str, object]:
+def _declared(kind: type) -> dict[str, object]:
     """The names and types of a class's saved state; empty for a user's class."""
     if not is_ours(kind):
         return {}
@@ -76,6 +75,9 @@ def declared(kind: type) -> dict[str, object]:
         for name, hint in get_type_hints(kind, include_extras=True).items()
         if name in ours and name not in OMITTED.get(kind, ()) and get_origin(hint) is not ClassVar
     }
+
+
+declared: Callable[[type], dict[str, object]] = cache(_declared)
 
 
 def is_fitted(names: Mapping[str, object]) -> bool:

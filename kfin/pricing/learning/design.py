@@ -11,6 +11,7 @@ from scipy.special import ndtri
 
 from kfin.checks import Array, Seed, check_count
 from kfin.rkhs.kernels import expand, gram
+from kfin.rkhs.levels import few_values
 from kfin.rkhs.points import uniform_points
 from kfin.storage import storable
 
@@ -22,8 +23,7 @@ _EDGE_SHARE, _EDGE_STRETCH = 0.15, 1.25  # its copies of the most unusual scenar
 _SHRINKAGE = 0.02  # of the correlations, so that even twin assets are moved apart
 _FLAT_KURTOSIS = 2.2  # a uniform law has 1.8 and a normal one 3
 _POOL = 10_000  # scenarios among which the paper's designs choose
-_FEW_VALUES = 20  # a column with no more, each seen many times, is a flag or a code
-_GRID_VALUES = 5  # from so many on, such a column may be a grid of prices
+_GRID_VALUES = 5  # from so many on, a column of few values may be a grid of prices
 _LOG_SPREAD = 0.7  # a positive column whose logs spread wider comes near 0, as a rate does
 _OUTER_CHECKS, _OUTER_SHARE = 0.3, 0.1  # so many of the checks go to so many outlying scenarios
 
@@ -33,17 +33,6 @@ def stream(rng: Seed) -> np.random.Generator:
     if isinstance(rng, Real):
         check_count(rng, "rng", 0)
     return np.random.default_rng(0 if rng is None else copy.deepcopy(rng))
-
-
-def few_values(scenarios: Array, time: int | None) -> dict[int, Array]:
-    """The values of each column that has few. A constant 1 is taken for a flag."""
-    levels = {}
-    for column, values in enumerate(scenarios.T):
-        if column != time and len(np.unique(values[:100])) <= _FEW_VALUES:
-            seen = np.unique(values)
-            if 1 < len(seen) <= min(_FEW_VALUES, len(values) / 4) or (np.abs(seen) == 1).all():
-                levels[column] = seen
-    return levels
 
 
 def switches(scenarios: Array, time: int | None) -> list[int]:

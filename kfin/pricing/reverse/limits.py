@@ -9,7 +9,7 @@ import numpy as np
 
 from kfin.checks import Array, check_choice, check_number
 from kfin.data.screen import KINDS
-from kfin.pricing.learning.design import few_values
+from kfin.rkhs.levels import few_values
 
 Interval: TypeAlias = tuple[float | None, float | None]
 Setting = TypeVar("Setting")

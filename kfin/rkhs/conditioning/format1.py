@@ -31,7 +31,8 @@ def _generator(old: dict[str, Any]) -> ConditionalGenerator:
         return ConditionalGenerator(old["method"], latent=old["latent"], rng=old["rng"])
     x, y = (restore(Scaling, mean=old[f"{v}_mean_"], scale=old[f"{v}_scale_"]) for v in "xy")
     lowest = np.full(len(y.mean), -np.inf)
-    return restore(ConditionalGenerator, **old, x_scaling_=x, y_scaling_=y, lowest_=lowest)
+    added = {"x_scaling_": x, "y_scaling_": y, "lowest_": lowest, "levels_": {}}
+    return restore(ConditionalGenerator, **old, **added)
 
 
 UPGRADES = {

@@ -27,6 +27,7 @@ from kfin.results import Model, labelled
 from kfin.rkhs.conditioning.laws import LocalLaw, ResidualLaw, fit_law, fit_local
 from kfin.rkhs.conditioning.ridge import Conditions
 from kfin.rkhs.kernel_map import KernelMap
+from kfin.rkhs.levels import codes, snap
 from kfin.rkhs.permutations import check_point_count, transport_permutation
 from kfin.rkhs.points import normal_points
 from kfin.rkhs.scaling import Scaling
@@ -94,10 +95,10 @@ class ConditionalGenerator(Model):
     Notes
     -----
     Beyond the range of X, mean and scale keep their trend. An output that is never negative and is
-    skewed to the right, such as a volatility, stays so. Rows that resemble their neighbours, as
-    dates do, are left out in blocks and the later ones count for more, so pass them dated or
-    in order. More than three outputs share their smoothing, and their law's shape is judged on
-    three principal components.
+    skewed to the right, such as a volatility, stays so, and a flag keeps its values. Rows that
+    resemble their neighbours, as dates do, are left out in blocks and the later ones count for
+    more, so pass them dated or in order. More than three outputs share their smoothing, and their
+    law's shape is judged on three principal components.
 
     Examples
     --------
@@ -118,6 +119,7 @@ class ConditionalGenerator(Model):
     x_scaling_: Scaling
     y_scaling_: Scaling
     lowest_: Array
+    levels_: dict[int, Array]
     encoder_: KernelMap | None
     law_: ResidualLaw | LocalLaw | Decoder
     stream_: np.random.Generator
@@ -176,6 +178,7 @@ class ConditionalGenerator(Model):
         self.conditions_, self.columns_, self.n_rows_ = column_labels(X), column_labels(Y), count
         self.x_scaling_, self.y_scaling_, self.encoder_ = x_scaling, y_scaling, encoder
         self.lowest_, self.stream_ = np.where(positive, outputs.min(axis=0) / 1e3, -np.inf), rng
+        self.levels_ = codes(outputs) if self.method == "residual" else {}
         return self
 
     def summary(self) -> pd.DataFrame:
@@ -226,7 +229,7 @@ class ConditionalGenerator(Model):
         draws = self._in_blocks(
             points, lambda block: self.law_.sample(block, n, generator), n, len(self.lowest_)
         )
-        return self._in_units(draws)
+        return snap(self._in_units(draws), self.levels_)
 
     def mean(self, x: Table) -> Array | pd.DataFrame:
         """E[Y | X = x] with no sampling noise: (M, Dy), a DataFrame if Y had labels."""

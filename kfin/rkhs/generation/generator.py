@@ -27,6 +27,7 @@ from kfin.results import Model
 from kfin.rkhs.generation.restoration import Component, Marginals, Moments, Radius, Step
 from kfin.rkhs.kernel_map import KernelMap, check_point_count, energy_matrix
 from kfin.rkhs.kernels import KERNELS
+from kfin.rkhs.levels import codes, snap
 from kfin.rkhs.permutations import (
     COSTS,
     Permutation,
@@ -59,8 +60,8 @@ class KernelGenerator(Model):
     Interpolation averages neighbours, so that formula shrinks the law, the more so the more
     columns there are. The default applies it to whitened principal components, then restores the
     laws of the radius, of the main component, of each column and of their standardised sum, and
-    the covariance. Tails go on past the extremes of the data. The whole map is fixed by `fit`, so
-    draws are independent.
+    the covariance. Tails go on past the extremes of the data, and flags and codes keep their
+    values. The whole map is fixed by `fit`, so draws are independent.
 
     Parameters
     ----------
@@ -107,6 +108,7 @@ class KernelGenerator(Model):
     map_: KernelMap
     has_trend_: bool
     steps_: list[Step]
+    levels_: dict[int, Array]
 
     def __init__(
         self,
@@ -133,6 +135,7 @@ class KernelGenerator(Model):
         new = copy(self)  # so that a fit that fails leaves this model whole
         new.stream_ = np.random.default_rng(self.rng)
         new.columns_, new.scaling_, new.steps_ = column_labels(Y), Scaling.of(data), []
+        new.levels_ = {} if self.method == "literal" else codes(data)
         standard = new.scaling_.standardise(data)
         if self.method == "literal" or not standard.any():
             new._fit_literal(standard if standard.any() else standard[:2])
@@ -227,6 +230,7 @@ class KernelGenerator(Model):
 
         block = max(_BLOCK_VALUES // (width + 2), _FEWEST_ROWS)
         over_row_blocks(work, len(latent), len(self.map_.centres) + 10 * width, block)
+        snap(result, self.levels_)
         if self.columns_ is None:
             return result
         return pd.DataFrame(result, columns=self.columns_, copy=False)
