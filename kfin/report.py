@@ -106,12 +106,21 @@ class Report(Model):
         text = _fill(template, values) if template else markdown_text(_listing(values))
         _show({"text/markdown": text}, _values("timing", values))
 
-    def table(self, name: str, frame: pd.DataFrame | pd.Series | Model | ShownAsTable) -> None:
-        """Show a DataFrame, a Series or a result's summary, and write all of it as NAME.csv."""
+    def table(
+        self,
+        name: str,
+        frame: pd.DataFrame | pd.Series | Model | ShownAsTable,
+        decimals: int | dict[str, int] | None = None,
+    ) -> None:
+        """Show a DataFrame, a Series or a result's summary, and write all of it as NAME.csv.
+
+        `decimals`, for all columns or by column, rounds what is shown and never the file.
+        """
         if isinstance(frame, pd.Series):
             frame = frame.to_frame(name if frame.name is None else frame.name)
         table = frame if isinstance(frame, pd.DataFrame) else frame.summary()
         file = self._write(f"{_file_name(name)}.csv", _spreadsheet(table))
+        table = table if decimals is None else table.round(decimals)
         shown = {"text/plain": as_text(table), "text/html": as_html(table)}
         _show(shown, {"kind": "table", "file": file})
 

@@ -89,6 +89,13 @@ def test_a_thousandth_always_shows_in_the_text():
     assert short(-0.0) == "0"
 
 
+def test_a_table_is_rounded_on_the_page_and_not_in_its_file(shown, tmp_path, monkeypatch):
+    monkeypatch.setenv("KFIN_OUT", str(tmp_path))
+    Report("demo").table("p", pd.DataFrame({"p": [0.00123456789]}), 2)
+    assert shown[0][0]["text/plain"].split() == ["p", "0", "0"]
+    assert pd.read_csv(tmp_path / "demo/p.csv").p[0] == 0.00123456789
+
+
 def test_names_stay_text_in_csv_and_numbers_stay_exact(shown, tmp_path, monkeypatch):
     monkeypatch.setenv("KFIN_OUT", str(tmp_path))
     numbers = -np.geomspace(1e-9, 1e20, len(AWKWARD))

@@ -47,7 +47,7 @@ def align(
 
     notes += _dropped_assets(prices.loc[:, ~kept])
     notes += _dropped_days(prices.loc[:, kept], days)
-    return prices.loc[days, kept], notes
+    return (aligned := prices.loc[days, kept]), [*notes, *_gaps(aligned)]
 
 
 def _between_first_and_last(mask: Mask) -> Mask:
@@ -89,6 +89,14 @@ def _dropped_days(prices: pd.DataFrame, days: Mask) -> Iterator[Note]:
             names = listing([f"{asset} ({n:,})" for asset, n in missing[missing > 0].items()])
             span_text = date_span(rows.index)
             yield "Dropped days", f"{len(rows):,} {place}, {span_text}: no price for {names}"
+
+
+def _gaps(prices: pd.DataFrame) -> Iterator[Note]:
+    priced = prices.notna().to_numpy()
+    for column in np.flatnonzero(~priced.all(axis=0) & priced.any(axis=0)):
+        dates = prices.index[priced[:, column]]
+        missing = f"no price on {len(prices) - len(dates):,} days"
+        yield "Gaps, kept", f"{prices.columns[column]}: {missing}; it runs from {date_span(dates)}"
 
 
 def large_moves(prices: pd.DataFrame) -> Iterator[Note]:

@@ -1,17 +1,20 @@
 """An example book of equity derivatives, on spots, implied volatilities and a rate."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
 from numpy.polynomial import hermite_e, legendre
+from numpy.typing import ArrayLike
 from scipy.special import ndtr, ndtri
 from scipy.stats import qmc
 
 from kfin.checks import Array, Seed, check_count, check_result_size
 from kfin.data import Trust, as_history, days_per_row, rows_per_year
 from kfin.finance.black_scholes import black_scholes
+from kfin.pricing.calls import Pricer
 from kfin.pricing.greeks import TIME
 from kfin.pricing.trade import Trade, Trades, as_trades
 
@@ -191,16 +194,25 @@ def example_market(
 
 def market_for(
     trades: Trades, prices: pd.DataFrame, n: int, horizon: int, rng: Seed = None
-) -> tuple[pd.Series, pd.DataFrame]:
-    """`example_market` for a user's trades, from `prices` that have been screened.
+) -> tuple[dict[Hashable, Trade], pd.Series, pd.DataFrame]:
+    """A user's trades, with `example_market`'s today and scenarios from screened `prices`.
 
     The columns are the assets, "time" in calendar days, and the simulated ones that a trade names.
+    A trade that names no factors gets the assets and the time alone, whatever the others name.
 
-    >>> list(market_for({"stock": np.ravel}, pd.DataFrame({"A": [9.0, 8, 9]}), 5, 1)[0].index)
+    >>> list(market_for({"stock": np.ravel}, pd.DataFrame({"A": [9.0, 8, 9]}), 5, 1)[1].index)
     ['A', 'time']
     """
+    book = as_trades(trades, "book")
     today, scenarios = example_market(prices, n, horizon, rng, trust=True)
-    named = {name for trade in as_trades(trades, "book").values() for name in trade.factors or ()}
-    used = [*prices, TIME, *(name for name in scenarios if name in named - set(prices))]
+    named = {name for trade in book.values() for name in trade.factors or ()} - set(prices)
+    usual, simulated = [*prices, TIME], [name for name in scenarios if name in named]
     scenarios[TIME], today[TIME] = horizon * days_per_row(prices), 0.0
-    return today[used], scenarios[used]
+    for name, trade in book.items():
+        if simulated and trade.factors is None:
+            book[name] = replace(trade, pricer=partial(_on_first_columns, trade.pricer, len(usual)))
+    return book, today[usual + simulated], scenarios[usual + simulated]
+
+
+def _on_first_columns(pricer: Pricer, count: int, rows: Array) -> ArrayLike:
+    return pricer(np.ascontiguousarray(rows[:, :count]))

@@ -17,6 +17,7 @@ from nbformat import NotebookNode
 from kfin.report import FOLDER_VARIABLE, JUDGE_VARIABLE
 from kfin.runner import RunError
 
+_SHOWN_LINES = 5  # of a failed cell: enough to know it by, without burying the error
 _WIDGET = "application/vnd.jupyter.widget-view+json"
 _PACKAGE = Path(__file__).resolve().parents[1]
 # A wheel holds the notebooks; in a checkout they lie beside the package.
@@ -73,7 +74,9 @@ def execute(
                 extra_arguments=["--HistoryManager.enabled=False", "--log-level=CRITICAL"],
             )
     except papermill.PapermillExecutionError as error:
-        source = "".join(f"    {line}\n" for line in error.source.splitlines())
+        lines = error.source.splitlines()
+        lines = lines if len(lines) <= _SHOWN_LINES else [*lines[:_SHOWN_LINES], "..."]
+        source = "".join(f"    {line}\n" for line in lines)
         raise RunError(
             f"{notebook.name} failed in cell [{error.exec_count}]:\n{source}"
             f"{error.ename}: {error.evalue}\nThe cells that ran and the traceback are in {copy}"

@@ -155,3 +155,10 @@ def test_assets_that_never_overlap():
     prices.iloc[:100, 0] = prices.iloc[100:, 1] = np.nan
     with pytest.raises(ValueError, match="share 0 days"):
         load_panel(prices, ["A", "B"])
+
+
+def test_kept_gaps_are_named():
+    prices = pd.DataFrame(100.0, pd.bdate_range("2024-01-01", periods=30), ["A", "B", "C"])
+    prices.iloc[[5, 6, 28, 29], 2] = np.nan
+    (note,) = load_panel(prices, keep_gaps=True).notes.note
+    assert note == "C: no price on 4 days; it runs from 2024-01-01 to 2024-02-07"

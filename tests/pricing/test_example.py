@@ -2,7 +2,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from kfin.pricing.example import example_book, example_market
+from kfin import Trade, risk_report
+from kfin.pricing.example import example_book, example_market, market_for
 
 TODAY = pd.Series({"A": 100, "B": 40, "A vol": 0.3, "B vol": 0.45, "rate": 0.04})
 STEPS = 48
@@ -50,3 +51,14 @@ def test_scenarios_have_the_volatility_of_the_history():
     moves = np.log(scenarios[["A", "A vol"]] / today[["A", "A vol"]])
     assert today["A vol"] == pytest.approx(0.16, rel=0.1)
     assert moves["A"].std() == pytest.approx(0.03, rel=0.1) and moves.corr().iloc[0, 1] < -0.3
+
+
+def test_a_bare_pricer_gets_prices_then_days_whatever_the_other_trades_name():
+    prices = pd.DataFrame({"A": [9.0, 8, 9, 10], "B": [5.0, 6, 5, 4]})
+    trades = {
+        "bare": lambda x: x[:, :-1].sum(axis=1) - x[:, -1],
+        "vega": Trade(lambda x: x.sum(axis=1), ["A vol", "rate"]),
+    }
+    trades, today, scenarios = market_for(trades, prices, 50, 10, rng=0)
+    pnl = risk_report(trades, scenarios, today).pnl
+    np.testing.assert_allclose(pnl["bare"], scenarios.A + scenarios.B - 14 - 10 * 365 / 252)
