@@ -16,8 +16,8 @@ def stocks():
 
 def market(correlation, rows=1000, freq="B", seed=0):
     noise = np.random.default_rng(seed).multivariate_normal(
-        np.zeros(len(correlation)), correlation, rows
-    )
+        np.zeros(len(correlation)), correlation, rows, method="cholesky"
+    )  # an SVD of repeated eigenvalues differs between processors
     dates = pd.date_range("2001-01-01", periods=rows, freq=freq)
     return pd.DataFrame(100 * np.exp(0.01 * noise.cumsum(axis=0)), dates)
 

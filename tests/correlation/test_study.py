@@ -1,6 +1,8 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.cluster.hierarchy import leaves_list, linkage
+from scipy.spatial.distance import squareform
 
 from kfin.correlation import allocation_study, sample_onion
 from kfin.correlation.evaluation.study import hierarchical_risk_parity
@@ -12,7 +14,8 @@ def test_risk_parity_agrees_with_skfolio():
     rng = np.random.default_rng(0)
     returns = rng.normal(size=(200, 11)) @ rng.uniform(0, 0.01, (11, 11))
     model = HierarchicalRiskParity().fit(returns)
-    order = model.seriation_estimator_.ordering_
+    distances = squareform(np.sqrt((1 - np.corrcoef(returns.T).clip(-1, 1)) / 2), checks=False)
+    order = leaves_list(linkage(distances, "ward", optimal_ordering=True))
     assert np.allclose(hierarchical_risk_parity(np.cov(returns.T), order), model.weights_)
 
 
