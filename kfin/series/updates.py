@@ -55,6 +55,7 @@ def _next_dates(dates: pd.DatetimeIndex, count: int) -> pd.DatetimeIndex:
 def _joined_dates(dates: pd.DatetimeIndex, new: pd.DatetimeIndex, trust: bool) -> pd.DatetimeIndex:
     if (dates.tz is None) != (new.tz is None):
         raise ValueError(f"new_rows has the time zone {new.tz}; pass the history's, {dates.tz}.")
+    new = new.as_unit(dates.unit)
     index = dates.append(new if new.tz is None else new.tz_convert(dates.tz)).rename(dates.name)
     old, steps = np.split(np.diff(index.asi8), [len(dates) - 1])
     if steps.min() <= 0:

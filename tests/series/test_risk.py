@@ -159,7 +159,7 @@ def test_the_backtest_rejects_a_model_that_is_too_calm_and_plots_it():
 
 
 def test_the_backtest_sorts_dates_held_as_text_and_screens():
-    dated = PRICES.set_axis(pd.bdate_range("2020-01-01", periods=701))
+    dated = PRICES.set_axis(pd.bdate_range("2020-01-01", periods=701, unit="us"))
     plain, text = (
         backtest_var(p, window=690, rng=0)
         for p in (dated, dated.set_axis(dated.index.astype(str))[::-1])
