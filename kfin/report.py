@@ -186,8 +186,8 @@ class Report(Model):
             judged, reasons = {"verdict": verdict, "why": why}, [why]
             record |= judged
         elif judged := self._kept_claims().get(place, {}):
-            reasons = [f"Under the paper profile, which decides: {judged['measured']}"]
-            reasons.append(judged.get("why", ""))
+            there = "the same." if judged["measured"] == measured else judged["measured"]
+            reasons = [f"Under the paper profile, which decides: {there}", judged.get("why", "")]
         else:
             _show(_box(place, lines, _NO_VERDICT_COLOUR), record)
             return
