@@ -3,13 +3,12 @@
 import copy
 from dataclasses import dataclass
 from functools import cached_property
-from numbers import Real
 from typing import Annotated
 
 import numpy as np
 from scipy.special import ndtri
 
-from kfin.checks import Array, Seed, check_count
+from kfin.checks import Array, Seed, check_seed
 from kfin.rkhs.kernels import expand, gram
 from kfin.rkhs.levels import few_values
 from kfin.rkhs.points import uniform_points
@@ -30,9 +29,7 @@ _OUTER_CHECKS, _OUTER_SHARE = 0.3, 0.1  # so many of the checks go to so many ou
 
 def stream(rng: Seed) -> np.random.Generator:
     """Draws that are the same at every fit, even unseeded, so that it finds its calls kept."""
-    if isinstance(rng, Real):
-        check_count(rng, "rng", 0)
-    return np.random.default_rng(0 if rng is None else copy.deepcopy(rng))
+    return np.random.default_rng(0 if rng is None else copy.deepcopy(check_seed(rng)))
 
 
 def switches(scenarios: Array, time: int | None) -> list[int]:

@@ -22,10 +22,8 @@ _CLOUD_WIDTHS = (0.5, 2.5)  # standard deviations; stress lies beyond the scenar
 _RAYS = (2.5, 6)  # standard deviations: a bad day for one asset, and a crash
 _TRAINING_POINTS = 400  # of the known ones; more cost time, and the pricer has the last word
 _WIDEST_FIT = 150  # columns that those points can teach; past it, the main directions are learned
-_MARKET_AXES, _NULL_AXIS = (
-    4,
-    1e-3,
-)  # directions kept beside the book's slopes; one that repeats them
+_MARKET_AXES = 4  # directions kept beside the book's slopes
+_NULL_AXIS = 1e-3  # a direction that only repeats them
 _HAIR = 1e-9  # of a point's length: a move that no rounded price notices
 
 

@@ -9,6 +9,7 @@ from scipy.optimize import brentq, nnls
 
 from kfin.checks import Array
 from kfin.pricing.reverse.limits import Limits
+from kfin.rkhs.levels import snap
 from kfin.rkhs.scaling import Scaling, principal_axes
 from kfin.storage import storable
 
@@ -118,9 +119,7 @@ class ScenarioSpace:
 
     def snap(self, rows: Array) -> Array:
         """Scenarios with each flag or code at the nearest of its values. In place."""
-        for column, values in self.choices.items():
-            rows[:, column] = values[np.abs(rows[:, [column]] - values).argmin(axis=1)]
-        return rows
+        return snap(rows, self.choices)
 
     def stretch(self, rows: Array) -> Array:
         """dx/dz at (B, D) scenarios."""
