@@ -1,5 +1,8 @@
+import os
 import re
 import runpy
+import subprocess
+import sys
 from pathlib import Path
 
 import numba
@@ -53,3 +56,15 @@ def test_every_block_is_worked_once_and_an_error_comes_out(threads, monkeypatch)
     assert sorted(done) == list(range(1_000))
     with pytest.raises(ZeroDivisionError):
         over_row_blocks(lambda rows: 1 / (rows.start - 700), 1_000, 10**6, 7)
+
+
+def test_the_first_fit_after_an_install_is_the_same_as_later_ones(tmp_path):
+    script = (
+        "import numpy as np, kfin; X = np.random.default_rng(0).normal(size=(150, 5));"
+        "print(kfin.KernelRegressor().fit(X, np.sin(X[:, 0] * X[:, 1])).predict(X + 1).tolist())"
+    )
+    fresh = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}
+    first, later = (
+        subprocess.check_output([sys.executable, "-c", script], env=fresh) for _ in "12"
+    )
+    assert list(tmp_path.rglob("*.nbi")) and first == later

@@ -25,7 +25,8 @@ FEW_POINTS = 24  # fewer than this do not fill the vector lanes, so the centres 
 
 _ordered = compiled(fastmath={"contract"}, _nrt=False)
 _inner = compiled(fastmath={"contract"}, _nrt=False, no_cpython_wrapper=True)
-_reordered = compiled(fastmath={"contract", "reassoc", "nsz"}, _nrt=False, no_cpython_wrapper=True)
+# Inlined, or a first run and one from the cache call copies that add in different orders.
+_reordered = compiled(fastmath={"contract", "reassoc", "nsz"}, _nrt=False, forceinline=True)
 _inlined = compiled(forceinline=True, fastmath={"contract"}, no_cpython_wrapper=True)
 
 _EXP_SERIES = tuple(1 / math.factorial(power) for power in range(13, -1, -1))  # exact on ±ln(2)/2
@@ -123,7 +124,7 @@ def _add(factor: float, row: Array, out: Array) -> None:
         out[j] += factor * row[j]
 
 
-@compiled(fastmath={"contract", "reassoc", "nsz"}, _nrt=False)
+@_reordered
 def transform(matrix: Array, X: Array, out: Array) -> None:
     """`matrix @ X.T`, rounded in one way with any BLAS: the least variances magnify a last bit."""
     for a in range(len(matrix)):
