@@ -14,7 +14,7 @@ from benchmarks.bench_extrapolation import market
 from benchmarks.books import equity_book
 from benchmarks.harness import Target, Timing, measure, timing
 from kfin import Surrogate, pricing, risk_report
-from kfin.checks import Array
+from kfin.arrays import Array
 from kfin.pricing.calls import Pricer
 
 SLOW_SECONDS = (0.01, 0.04)  # of processor time in each valuation of a slow book

@@ -15,7 +15,7 @@ from sklearn.covariance import ledoit_wolf
 import kfin
 from benchmarks.harness import Target
 from kfin import correlation as corr
-from kfin.checks import Array
+from kfin.arrays import Array
 from kfin.correlation.regimes import as_regimes, regime_of
 from kfin.correlation.scenarios.constants import FITTED, Constants
 from kfin.correlation.scenarios.sampling import forecast

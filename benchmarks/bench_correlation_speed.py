@@ -17,7 +17,7 @@ from skfolio.utils.stats import cov_nearest
 import kfin
 from benchmarks.harness import Target, Timing, family, timing
 from kfin import correlation as corr
-from kfin.checks import Array
+from kfin.arrays import Array
 from kfin.correlation.evaluation.features import spanning_trees
 
 SHAPES = [(2, 5), (200, 5), (50, 20), (10, 80), (4, 200)]  # matrices, and assets in each

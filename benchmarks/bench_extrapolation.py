@@ -9,7 +9,7 @@ from benchmarks.books import equity_book, rates_book
 from benchmarks.harness import Target
 from benchmarks.rough_book import rough_book
 from kfin import Surrogate, pricing
-from kfin.checks import Array
+from kfin.arrays import Array
 from kfin.pricing.calls import Pricer
 
 HORIZON = 10

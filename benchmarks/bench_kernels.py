@@ -18,7 +18,7 @@ from benchmarks.functions import (
     spline,
 )
 from benchmarks.harness import Target
-from kfin.checks import Array
+from kfin.arrays import Array
 from kfin.rkhs import energy_matrix, energy_permutation, fidelity
 
 KRIGED_VALUES = 600  # rows × inputs: past them SMT takes minutes a fit

@@ -26,7 +26,7 @@ from benchmarks.functions import (
 )
 from benchmarks.harness import Target, Timing, family, measure
 from kfin import KernelGenerator, KernelRegressor
-from kfin.checks import Array
+from kfin.arrays import Array
 from kfin.rkhs import KernelEncoder, energy_matrix, energy_permutation, transport_permutation
 
 BUDGET = 0.1  # seconds over which a quick call is repeated

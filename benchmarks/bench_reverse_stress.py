@@ -11,7 +11,7 @@ import kfin
 from benchmarks import books
 from benchmarks.harness import Target
 from benchmarks.slsqp import Slsqp
-from kfin.checks import Array
+from kfin.arrays import Array
 from kfin.pricing import StressResult, example_pricers
 from kfin.pricing.calls import Pricer
 

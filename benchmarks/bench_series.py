@@ -15,7 +15,7 @@ import kfin
 from benchmarks import known_paths, market_study
 from benchmarks.harness import Target
 from kfin import Garch, LogReturns, PathModel, series
-from kfin.checks import Array
+from kfin.arrays import Array
 from kfin.finance.black_scholes import black_scholes
 from kfin.series.risk import coverage
 

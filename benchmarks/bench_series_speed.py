@@ -18,7 +18,7 @@ from benchmarks import known_paths
 from benchmarks.bench_series import put
 from benchmarks.harness import Target, Timing, family, timing
 from kfin import Garch, LogReturns, PathModel, series
-from kfin.checks import Array
+from kfin.arrays import Array
 from kfin.finance.black_scholes import black_scholes
 
 Rows = Iterator[Target | Timing]

@@ -11,7 +11,7 @@ import QuantLib as ql
 from scipy.special import ndtr
 
 import kfin
-from kfin.checks import Array
+from kfin.arrays import Array
 from kfin.finance.black_scholes import normal_density
 from kfin.pricing.calls import Pricer
 from kfin.pricing.example import example_book, example_market

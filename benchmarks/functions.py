@@ -13,7 +13,7 @@ from scipy.special import ndtr
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import RBF, ConstantKernel, Matern, WhiteKernel
 
-from kfin.checks import Array
+from kfin.arrays import Array
 
 Function: TypeAlias = Callable[[Array], Array]
 Random: TypeAlias = np.random.Generator

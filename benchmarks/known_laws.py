@@ -7,8 +7,9 @@ import numpy as np
 from scipy.special import ndtr
 from scipy.stats import ks_1samp
 
-from kfin.checks import Array, Seed
+from kfin.arrays import Array
 from kfin.rkhs.conditioning.generator import ConditionalGenerator
+from kfin.seeds import Seed
 
 CONDITIONS = np.linspace(-1.5, 1.5, 9)
 

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from kfin.checks import Array, Seed
+from kfin.arrays import Array
+from kfin.seeds import Seed
 
 
 def lognormal_paths(

@@ -3,7 +3,8 @@
 import numpy as np
 import pandas as pd
 
-from kfin.checks import Array, Seed
+from kfin.arrays import Array
+from kfin.seeds import Seed
 from kfin.series import Garch, PathModel, SimpleReturns, value_at_risk
 from kfin.series.noise import BootstrapNoise
 

@@ -13,7 +13,7 @@ from pychebyshev import ChebyshevApproximation
 from scipy.interpolate import BarycentricInterpolator, make_interp_spline
 
 from benchmarks.books import Case
-from kfin.checks import Array
+from kfin.arrays import Array
 from kfin.pricing.calls import Pricer
 
 Learner = Callable[[Pricer, Array, Array], Array]  # pricer, its scenarios, today: their prices

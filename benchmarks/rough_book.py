@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 
 from benchmarks.books import Case, equity_book
-from kfin.checks import Array
+from kfin.arrays import Array
 from kfin.finance.black_scholes import black_scholes
 from kfin.pricing import Trade
 

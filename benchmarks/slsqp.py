@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from scipy.optimize import minimize
 
-from kfin.checks import Array
+from kfin.arrays import Array
 from kfin.pricing.calls import Pricer
 
 BUMP = 1e-6  # standard deviations

@@ -9,7 +9,7 @@ from typing import TypeVar, cast, overload
 import numba
 from numba.core.caching import FunctionCache
 
-from kfin.parallel import one_blas_thread
+from kfin.parallel import blocks, one_blas_thread
 
 Function = TypeVar("Function", bound=Callable[..., object])
 
@@ -52,7 +52,7 @@ def over_row_blocks(work: Callable[[slice], None], rows: int, cost: int, block: 
 
     Plain threads, unlike numba's own, may be started from several threads and survive a fork.
     """
-    pending = iter([slice(start, start + block) for start in range(0, rows, block)])
+    pending = iter(blocks(rows, block))
 
     def take_turns() -> None:
         try:

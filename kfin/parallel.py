@@ -85,6 +85,11 @@ def progress(items: Iterable[Item], label: str, total: int | None = None) -> "tq
     return tqdm(items, disable=bool(os.environ.get("TQDM_DISABLE")), **options)
 
 
+def blocks(count: int, size: int) -> list[slice]:
+    """Slices that cut `count` items into pieces of at most `size`, or of one if that is 0."""
+    return [slice(start, start + max(size, 1)) for start in range(0, count, max(size, 1))]
+
+
 def check_jobs(n_jobs: int | None) -> None:
     """Refuse what is not a number of workers."""
     if n_jobs is not None and (not isinstance(n_jobs, Integral) or n_jobs == 0):
@@ -111,8 +116,8 @@ def stream_jobs(
         return
     size = _JOBS_PER_WORKER * effective_n_jobs(n_jobs)
     with Parallel(n_jobs) as run:  # multiprocessing cannot stream, so it gets a round at a time
-        for start in range(0, len(items), size):
-            yield from run(map(delayed(function), items[start : start + size]))
+        for part in blocks(len(items), size):
+            yield from run(map(delayed(function), items[part]))
 
 
 def map_jobs(

@@ -1,14 +1,20 @@
-"""What models and results share: they print their settings, show as a table and carry labels."""
+"""What models and results share: they print their settings, and show as a table."""
 
+import html
 import importlib
 import inspect
 import re
-from typing import Any
+from collections.abc import Callable
+from functools import wraps
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar, cast
 
-import numpy as np
 import pandas as pd
 
-from kfin.checks import Labels
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+Picture: TypeAlias = "Axes"  # so that naming it loads no matplotlib
+Summary = TypeVar("Summary", bound=Callable[..., pd.DataFrame])
 
 _SHOWN_ROWS, _SHOWN_COLUMNS = 60, 24
 _SETTING_WIDTH = 80  # characters; a longer setting prints as its type and size
@@ -34,6 +40,17 @@ def as_html(table: pd.DataFrame) -> str:
     return f'<div class="mathjax_ignore tex2jax_ignore" style="overflow-x:auto">{page}</div>'
 
 
+def is_fitted(model: object) -> bool:
+    """Whether `fit` has set its attributes, whose names end in ``_``."""
+    return any(name.endswith("_") for name in vars(model))
+
+
+def check_fitted(model: object) -> None:
+    """Refuse a model that has not been fitted."""
+    if not is_fitted(model):
+        raise ValueError(f"This {type(model).__name__} is not fitted; call fit first.")
+
+
 class Model:
     """Mixin for models, which keep each argument of their constructor under its name."""
 
@@ -50,6 +67,19 @@ class Model:
     def __repr__(self) -> str:
         shown = (f"{name}={_setting(value)}" for name, value in self.settings().items())
         return f"{type(self).__name__}({', '.join(shown)})"
+
+    def _repr_html_(self) -> str:
+        return _page([repr(self), self.summary()] if is_fitted(self) else [repr(self)])
+
+
+def once_fitted(summary: Summary) -> Summary:
+    """Mark a `summary` of the fit. Until there is one, the settings stand in for it."""
+
+    @wraps(summary)
+    def either(model: Model) -> pd.DataFrame:
+        return summary(model) if is_fitted(model) else Model.summary(model)
+
+    return cast(Summary, either)
 
 
 def _setting(value: object) -> str:
@@ -69,11 +99,20 @@ class ShownAsTable:
         """The result as one table."""
         raise NotImplementedError
 
+    def _shown(self) -> list[pd.DataFrame | str]:
+        """The tables and the lines of text that it shows as."""
+        return [self.summary()]
+
     def __repr__(self) -> str:
-        return as_text(self.summary())
+        return "\n".join(p if isinstance(p, str) else as_text(p) for p in self._shown())
 
     def _repr_html_(self) -> str:
-        return as_html(self.summary())
+        return _page(self._shown())
+
+
+def _page(parts: list[pd.DataFrame | str]) -> str:
+    line = '<p class="mathjax_ignore tex2jax_ignore">{}</p>'
+    return "".join(line.format(html.escape(p)) if isinstance(p, str) else as_html(p) for p in parts)
 
 
 def draw(figure: str, *results: object, **options: object) -> Any:
@@ -83,18 +122,3 @@ def draw(figure: str, *results: object, **options: object) -> Any:
     """
     module, _, function = figure.rpartition(".")
     return getattr(importlib.import_module(f"kfin.plots.{module}"), function)(*results, **options)
-
-
-def labelled(values: np.ndarray, *axes: Labels | None) -> pd.Series | pd.DataFrame:
-    """`values` with one set of labels per axis (None numbers it).
-
-    The last axis becomes the columns; with more than two, the others share a row MultiIndex.
-    """
-    indexes = [
-        pd.RangeIndex(size) if labels is None else pd.Index(labels, tupleize_cols=False)
-        for labels, size in zip(axes, values.shape, strict=True)
-    ]
-    if values.ndim == 1:
-        return pd.Series(values, index=axes[0], copy=False)
-    rows = axes[0] if values.ndim == 2 else pd.MultiIndex.from_product(indexes[:-1])
-    return pd.DataFrame(values.reshape(-1, values.shape[-1]), rows, indexes[-1], copy=False)

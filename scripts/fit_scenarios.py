@@ -12,7 +12,7 @@ import pandas as pd
 from scipy.optimize import least_squares
 
 import kfin
-from kfin.checks import Array
+from kfin.arrays import Array
 from kfin.correlation.elliptope.level import mean_correlations
 from kfin.correlation.scenarios.constants import Blend, Constants, LevelLaw, Scatter
 from kfin.correlation.scenarios.outlook import Outlook, level_of, log_odds, sharpe_surprise

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from kfin.checks import as_finite, match_rows
+from kfin.arrays import as_finite, match_rows
 from kfin.results import as_text
 
 api = runpy.run_path(str(Path(__file__).parents[1] / "book/api_pages.py"))

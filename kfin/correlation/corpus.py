@@ -8,16 +8,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
-from kfin.checks import (
-    Array,
-    Seed,
-    Table,
-    check_choice,
-    check_count,
-    check_number,
-    check_result_size,
-    check_seed,
-)
+from kfin.arrays import Array, Mask, Table
+from kfin.checks import check_choice, check_count, check_number, check_result_size
 from kfin.compiled import compiled
 from kfin.correlation.elliptope.level import mean_correlations
 from kfin.correlation.elliptope.ordering import leaf_order
@@ -26,6 +18,7 @@ from kfin.data import Trust, as_history, rows_per_year
 from kfin.finance.matrices import to_correlation
 from kfin.parallel import progress
 from kfin.results import ShownAsTable, draw
+from kfin.seeds import Seed, as_stream
 
 TWIN_CORRELATION = 0.99  # share classes and trackers of one index lie above it
 RAREST_SHARE = 0.002  # below it, a regime is a handful of lucky draws
@@ -134,7 +127,7 @@ def build_corpus(
     per_regime, size = check_count(per_regime, "per_regime"), check_count(size, "size", 2)
     window = check_count(window, "window", size + 1)
     check_result_size(len(REGIMES) * per_regime, size, size)
-    rng = np.random.default_rng(check_seed(rng))
+    rng = as_stream(rng)
     windows = _Windows(as_history(prices, gaps=True, trust=trust), size, window)
     survey = windows.draw(_SURVEY_DRAWS, rng)
     shares = {regime: float(np.mean(survey[2] == regime)) for regime in REGIMES}
@@ -207,7 +200,7 @@ class _Windows:
         self.size, self.window, self.per_year = size, window, rows_per_year(prices)
         self.dates, self.names = prices.index, prices.columns.to_numpy()
 
-        def per_window(flags: NDArray[np.bool_]) -> NDArray[np.int64]:
+        def per_window(flags: Mask) -> NDArray[np.int64]:
             totals = np.pad(flags, ((1, 0), (0, 0))).cumsum(axis=0)
             return totals[window:] - totals[:-window]
 
@@ -247,7 +240,7 @@ def _summed_returns(
     return sums
 
 
-def _twins(returns: Array, known: NDArray[np.bool_], window: int) -> dict[int, int]:
+def _twins(returns: Array, known: Mask, window: int) -> dict[int, int]:
     """Each asset that copies one with a longer history, over the days that both have."""
     present = known.astype(float)
     energy = (returns**2).T @ present

@@ -4,9 +4,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from kfin.checks import check_choice, check_count, check_fitted, check_result_size
+from kfin.checks import check_choice, check_count, check_result_size
 from kfin.correlation.regimes import Names, as_regimes
-from kfin.results import Model
+from kfin.results import Model, check_fitted
 
 UNLABELLED = ""
 
@@ -19,12 +19,12 @@ class RegimeModel(Model):
 
     def summary(self) -> pd.DataFrame:
         """One row for each regime that it learned."""
-        check_fitted(self, "shares_")
+        check_fitted(self)
         table = pd.DataFrame({"share of training": self.shares_, "assets": self.size_})
         return table.rename(index={UNLABELLED: "all"}).rename_axis("regime")
 
     def _check_request(self, n: int) -> None:
-        check_fitted(self, "shares_")
+        check_fitted(self)
         check_result_size(check_count(n, "n"), self.size_, self.size_)
 
     def _regimes(self, regime: ArrayLike | None, n: int, rng: np.random.Generator) -> Names:

@@ -5,7 +5,8 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from kfin.checks import Array, check_choice
+from kfin.arrays import Array
+from kfin.checks import check_choice
 
 Names: TypeAlias = NDArray[np.str_]
 

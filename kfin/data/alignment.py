@@ -6,7 +6,7 @@ from typing import TypeAlias
 import numpy as np
 import pandas as pd
 
-from kfin.data.reader.cells import Mask
+from kfin.arrays import Mask
 
 Note: TypeAlias = tuple[str, str]  # a subject and a sentence about it
 

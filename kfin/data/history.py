@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from kfin.checks import Labels, Table, check_choice
+from kfin.arrays import Labels, Table
+from kfin.checks import check_choice
 from kfin.data.reader.cells import matches
 from kfin.data.reader.dates import COMPACT, DATE, parse_dates
 from kfin.data.screen import KINDS, faults

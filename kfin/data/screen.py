@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kfin.checks import Array
+from kfin.arrays import Array
 
 KINDS = ("price", "volatility", "rate")
 

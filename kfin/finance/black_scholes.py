@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import ndtr
 
-from kfin.checks import Array
+from kfin.arrays import Array
 
 TINY = 1e-100  # stands for zero time, volatility or value, so that the formula gives its limits
 

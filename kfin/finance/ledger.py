@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from kfin.checks import Array
+from kfin.arrays import Array
 
 _ROUNDING = 1e-14  # a share of wealth that is nothing
 

@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from kfin.checks import Array, as_finite, column_labels, match_columns
+from kfin.arrays import Array, as_finite, column_labels, match_columns
+from kfin.parallel import blocks
 
 Matrices: TypeAlias = ArrayLike | pd.DataFrame | Sequence[pd.DataFrame]
 Assets: TypeAlias = list[Hashable] | None
@@ -74,8 +75,7 @@ def cholesky(matrices: Array, name: str, slack: float = 0.0) -> Array:
 
 def batches(count: int, values_each: int) -> list[slice]:
     """Slices that cut `count` items into batches of a size that is quick to work on."""
-    step = max(1, _BATCH_VALUES // values_each)
-    return [slice(start, start + step) for start in range(0, count, step)]
+    return blocks(count, _BATCH_VALUES // values_each)
 
 
 def asset_labels(values: Matrices) -> Assets:
@@ -84,7 +84,7 @@ def asset_labels(values: Matrices) -> Assets:
     return next((labels for labels in map(column_labels, frames) if labels is not None), None)
 
 
-def labelled(matrix: Array, labels: Assets) -> Array | pd.DataFrame:
+def labelled_matrix(matrix: Array, labels: Assets) -> Array | pd.DataFrame:
     """One matrix as a DataFrame if its assets have names. Stacks stay arrays."""
     return matrix if labels is None or matrix.ndim != 2 else pd.DataFrame(matrix, labels, labels)
 

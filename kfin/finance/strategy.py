@@ -1,6 +1,6 @@
 """What a strategy is, and the walk through history that hands it only what was known."""
 
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import TypeAlias
 
@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 from joblib import effective_n_jobs
 
-from kfin.checks import Array, Table, as_finite, match_columns
+from kfin.arrays import Array, Row, Table, as_finite, as_row, match_columns
 from kfin.finance.ledger import Ledger
-from kfin.parallel import map_jobs, progress
+from kfin.parallel import blocks, map_jobs, progress
 
 LONGEST_GAP = 5  # rows without a price, after which strategies no longer see an asset
 _BATCH_VALUES = 2**24  # decisions may each hold a covariance matrix, so only so many wait at once
@@ -60,23 +60,18 @@ class Past(pd.DataFrame):
         return pd.DataFrame(returns, self.index[1:], self.columns, copy=False)
 
 
-PerAsset: TypeAlias = Table | Mapping[Hashable, float]
-Decision: TypeAlias = PerAsset | Callable[[Array], PerAsset]
+Decision: TypeAlias = Row | Callable[[Array], Row]
 Strategy: TypeAlias = Callable[[Past], Decision]
 
 
-def as_costs(cost: PerAsset, assets: pd.Index) -> Array:
+def as_costs(cost: Row, assets: pd.Index) -> Array:
     """The (D,) fees per unit traded, from one for all assets or one for each."""
     if isinstance(cost, Mapping | pd.Series):
-        cost = pd.Series(cost)
-        cost = match_columns(cost[cost.index.isin(assets)], list(assets), "cost")
-    fees = as_finite(cost, "cost")
-    if fees.shape not in ((), assets.shape) or fees.min() < 0 or fees.max() > 1:
-        raise ValueError(
-            f"cost is {np.array2string(fees, threshold=10)}; pass a fraction in [0, 1] (0.001 is "
-            f"10 bp), or one for each of the {len(assets)} assets."
-        )
-    return np.full(len(assets), fees)
+        cost = pd.Series(cost).loc[lambda fees: fees.index.isin(assets)]
+    fees = as_row(cost, "cost", assets, len(assets), fill=True)
+    if (wrong := (fees < 0) | (fees > 1)).any():
+        raise ValueError(f"cost is {fees[wrong][0]:g}; pass a fraction in [0, 1] (0.001 is 10 bp).")
+    return fees
 
 
 def as_positions(table: Table, past: pd.DataFrame, name: str) -> Array:
@@ -121,8 +116,8 @@ def walk(
     def decisions(days: list[int]) -> Iterator[Decision]:
         workers, width = effective_n_jobs(n_jobs), len(cost)
         size = max(workers, min(32 * workers, _BATCH_VALUES // (width * max(width, window))))
-        for start in range(0, len(days), size):
-            batch = [past(day) for day in days[start : start + size]]
+        for part in blocks(len(days), size):
+            batch = [past(day) for day in days[part]]
             yield from map_jobs(partial(_decide, strategy), batch, n_jobs, "Estimating")
 
     days = [d for d in range(window, last) if any(due[d] and d + s < last for s, due in schedules)]
@@ -131,7 +126,7 @@ def walk(
         for ledger, (delay, due) in zip(ledgers, schedules, strict=True):
             if due[day] and day + delay < last and ledger.advance_to(day + delay):
                 chosen = decision(ledger.held[offered[day]]) if callable(decision) else decision
-                ledger.trade(_as_weights(chosen, prices, offered[day], day))
+                ledger.trade(_for_all_assets(chosen, prices, offered[day], day))
         if all(ledger.ruined for ledger in ledgers):
             break
     for ledger in ledgers:
@@ -146,11 +141,11 @@ def _decide(strategy: Strategy, past: Past) -> Decision:
     return decision
 
 
-def _as_weights(chosen: PerAsset, prices: pd.DataFrame, offered: np.ndarray, day: int) -> Array:
+def _for_all_assets(chosen: Row, prices: pd.DataFrame, offered: np.ndarray, day: int) -> Array:
     """Weights for all assets, from those for all, for the offered ones, or for some by name."""
     name, assets = f"The strategy's result on {prices.index[day]}", prices.columns
     if isinstance(chosen, pd.Series | Mapping):
-        named: pd.Series = match_columns(pd.Series(chosen), None, name)
+        named: pd.Series = match_columns(chosen, None, name)
         if len(unknown := named.index.difference(assets, sort=False)):
             raise ValueError(f"{name} names {list(unknown[:10])}; use past.prices.columns only.")
         chosen = named.reindex(assets, fill_value=0.0)

@@ -4,7 +4,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from kfin.checks import Array, as_finite, check_number
+from kfin.arrays import Array, as_finite
+from kfin.checks import check_number
 
 
 def value_at_risk(pnl: pd.DataFrame | ArrayLike, level: float = 0.99) -> pd.Series | Array:

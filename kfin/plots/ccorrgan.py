@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.ticker import PercentFormatter
 
-from kfin.checks import Array
+from kfin.arrays import Array
 from kfin.correlation.elliptope.geometry import geodesic
 from kfin.correlation.elliptope.level import mean_correlations
 from kfin.correlation.evaluation.facts import matrix_facts

@@ -7,7 +7,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
 
-from kfin.checks import Array
+from kfin.arrays import Array
 from kfin.plots.style import BLACK, BLUE, GREY, PALETTE, literal, panels, styled
 from kfin.portfolio.performance import Backtest
 

@@ -7,7 +7,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import EngFormatter
 
-from kfin.checks import Array
+from kfin.arrays import Array
 from kfin.plots.style import BLACK, BLUE, GREEN, ORANGE, RED, literal, panels, styled
 from kfin.pricing.greeks import Greeks
 from kfin.pricing.pricers import BasketOption

@@ -7,13 +7,9 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from kfin.checks import Array
+from kfin.arrays import Array
 from kfin.plots.style import BLACK, BLUE, GREY, ORANGE, RED, literal, panels, styled
-from kfin.series import (
-    StrategyBenchmark,
-    VarBacktest,
-    autocorrelation,
-)
+from kfin.series import StrategyBenchmark, VarBacktest, autocorrelation
 from kfin.series.risk.backtest import BASELINES
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from kfin.checks import Array, Table, as_matrix, column_labels
+from kfin.arrays import Array, Table, as_matrix, column_labels
 from kfin.plots.style import BLACK, PALETTE, RED, literal, panels, styled
 from kfin.pricing.reverse import StressResult
 

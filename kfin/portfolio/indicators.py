@@ -5,7 +5,8 @@ from itertools import pairwise
 
 import numpy as np
 
-from kfin.checks import Array, check_count
+from kfin.arrays import Array
+from kfin.checks import check_count
 from kfin.finance.strategy import Past
 
 SPANS = (3, 10, 30)

@@ -5,18 +5,11 @@ from collections.abc import Hashable
 import numpy as np
 import pandas as pd
 import piqp
-from scipy.linalg.lapack import dpotrf
 from scipy.optimize import linprog
 
-from kfin.checks import (
-    Array,
-    ConvergenceError,
-    Table,
-    as_finite,
-    check_limit,
-    check_number,
-    match_columns,
-)
+from kfin.arrays import Array, Table, as_finite, as_row, match_columns
+from kfin.checks import ConvergenceError, check_limit, check_number
+from kfin.finance.matrices import TOLERANCE, as_symmetric, cholesky
 
 MAX_ASSETS = 5_000  # assets in one mean-variance problem
 _ROUNDING = 1e-10  # a weight or a gain that the solver cannot tell from 0
@@ -86,10 +79,7 @@ def mean_variance(
         values = match_columns(values, names, name)
         if name == "bounds" and np.asarray(values).dtype.kind == "f":
             values = np.clip(np.asarray(values, float), -_ENDLESS, _ENDLESS)
-        vector = as_finite(values, name)
-        if vector.shape not in ((), mean.shape):
-            raise ValueError(f"{name} has shape {vector.shape}; pass {len(mean)} values, or one.")
-        return np.broadcast_to(vector, mean.shape)
+        return as_row(values, name, None, len(mean), fill=True)
 
     lower, upper = (
         per_asset(none if bound is None else bound, "bounds")
@@ -139,21 +129,11 @@ def _check_bounded(
 
 
 def _as_covariance(cov: Table, names: list[Hashable] | None, size: int) -> Array:
-    if isinstance(cov, pd.DataFrame):
-        cov = match_columns(cov.T, names, "The index of cov")
-        cov = match_columns(pd.DataFrame(cov).T, names, "cov")
-    matrix = as_finite(cov, "cov")
+    matrix = as_symmetric(cov, "cov", names)
     if matrix.shape != (size, size):
         raise ValueError(f"cov has shape {matrix.shape}; pass ({size}, {size}), to match mean.")
-    slack = 1e-6 * np.abs(matrix).max()  # what single precision loses
-    if (asymmetry := np.abs(matrix - matrix.T).max()) > slack:
-        raise ValueError(f"cov differs from its transpose by {asymmetry:.3g}; make it symmetric.")
-    matrix = (matrix + matrix.T) / 2
-    if slack and dpotrf(matrix + slack * np.eye(size), overwrite_a=True)[1]:
-        raise ValueError(
-            f"cov has the eigenvalue {np.linalg.eigvalsh(matrix)[0]:.3g}; pass a positive "
-            "semi-definite matrix (kfin.nearest_correlation repairs a correlation matrix)."
-        )
+    if matrix.any():
+        cholesky(matrix, "cov", slack=TOLERANCE * np.abs(matrix).max())
     return matrix
 
 

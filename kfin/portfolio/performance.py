@@ -2,18 +2,16 @@
 
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 import numpy as np
 import pandas as pd
 
-from kfin.checks import Array, Seed, check_seed
+from kfin.arrays import Array
 from kfin.data.history import rows_per_year
 from kfin.finance.ledger import Ledger, max_drawdown, sharpe_ratio
-from kfin.results import ShownAsTable, draw
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+from kfin.results import Picture, ShownAsTable, draw
+from kfin.seeds import Seed, as_stream
 
 _RESAMPLES = 2_000  # 50 of them lie beyond each end of the interval
 _TABLE_SEED = 0  # with no rng, a result shows the same interval every time
@@ -112,7 +110,7 @@ class Backtest(ShownAsTable):
             row["stranded"] = self.stranded["weight"].abs().sum()
         return pd.DataFrame(row, ["look-ahead, not tradable" if self.look_ahead else "causal"])
 
-    def plot(self, others: "Mapping[str, Backtest] | None" = None) -> "Axes":
+    def plot(self, others: "Mapping[str, Backtest] | None" = None) -> Picture:
         """Wealth after costs, beside that of any `others`, by name."""
         return draw("conditional_portfolios.wealth", {"strategy": self, **(others or {})})
 
@@ -158,7 +156,7 @@ def sharpe_interval(returns: Array, year: float, rng: Seed) -> tuple[float, floa
     count = len(returns)
     length = min(count, round(2 * count ** (1 / 3)))
     blocks = np.lib.stride_tricks.sliding_window_view(np.r_[returns, returns[: length - 1]], length)
-    generator = np.random.default_rng(_TABLE_SEED if rng is None else check_seed(rng))
+    generator = as_stream(rng, _TABLE_SEED)
     starts = generator.integers(count, size=(_RESAMPLES, -(-count // length)))
     mean, square = (power.mean(axis=1)[starts].mean(axis=1) for power in (blocks, blocks**2))
     low, high = np.quantile(sharpe_ratio(mean, square, count, year), [0.025, 0.975])

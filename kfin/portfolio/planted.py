@@ -3,7 +3,8 @@
 import numpy as np
 import pandas as pd
 
-from kfin.checks import Seed, check_count, check_number, check_result_size, check_seed
+from kfin.checks import check_count, check_number, check_result_size
+from kfin.seeds import Seed, as_stream
 
 
 def planted_market(
@@ -22,7 +23,7 @@ def planted_market(
     shape = check_count(n_days, "n_days", 2), check_count(n_assets, "n_assets")
     strength = check_number(strength, "strength", -1, 1)
     check_result_size(2, *shape)
-    normal = np.random.default_rng(check_seed(rng)).standard_normal
+    normal = as_stream(rng).standard_normal
     surprises = normal((n_days + 1, n_assets))
     own = strength * surprises[:-1] + np.sqrt(1 - strength**2) * normal(shape)
     returns = 0.01 * (normal((n_days, 1)) * np.linspace(0.5, 1.5, n_assets) + own)

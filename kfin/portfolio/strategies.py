@@ -7,7 +7,8 @@ from functools import partial
 import numpy as np
 from sklearn.covariance import ledoit_wolf_shrinkage
 
-from kfin.checks import Array, Table, as_finite, check_choice, check_limit, check_number
+from kfin.arrays import Array, Table, as_finite
+from kfin.checks import check_choice, check_limit, check_number
 from kfin.finance.strategy import Past, Strategy
 from kfin.parallel import one_blas_thread
 from kfin.portfolio.indicators import SPANS, capm_returns, market_indicators

@@ -6,9 +6,10 @@ import numpy as np
 import pandas as pd
 from pandas.tseries.frequencies import to_offset
 
-from kfin.checks import Array, Table, check_count, check_result_size
+from kfin.arrays import Array, Row, Table
+from kfin.checks import check_count, check_result_size
 from kfin.data.history import Trust, as_history
-from kfin.finance.strategy import PerAsset, Strategy, as_costs, walk
+from kfin.finance.strategy import Strategy, as_costs, walk
 from kfin.portfolio.performance import Backtest
 
 Schedule = tuple[int, int | str]
@@ -19,7 +20,7 @@ def backtest(
     strategy: Strategy,
     *,
     window: int = 180,
-    cost: PerAsset = 0.001,
+    cost: Row = 0.001,
     volumes: Table | None = None,
     rebalance: int | str = 1,
     delay: int = 0,
@@ -83,7 +84,7 @@ def backtest_schedules(
     schedules: Sequence[Schedule],
     *,
     window: int = 180,
-    cost: PerAsset = 0.001,
+    cost: Row = 0.001,
     volumes: Table | None = None,
     trust: Trust = False,
     n_jobs: int | None = 1,
@@ -105,7 +106,7 @@ def _run(
     strategy: Strategy,
     schedules: Sequence[Schedule],
     window: int,
-    cost: PerAsset,
+    cost: Row,
     volumes: Table | None,
     look_ahead: bool,
     trust: Trust,

@@ -7,25 +7,16 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from kfin.checks import (
-    Array,
-    Seed,
-    Table,
-    as_matrix,
-    check_count,
-    check_fitted,
-    check_limit,
-    check_result_size,
-    column_labels,
-)
+from kfin.arrays import Array, Table, as_matrix, column_labels, labelled_like
+from kfin.checks import check_count, check_limit, check_result_size
 from kfin.pricing.greeks import Greeks, check_bumps, find_time, withhold
-from kfin.pricing.learning.design import stream
 from kfin.pricing.learning.plan import BookStudy
 from kfin.pricing.learning.study import Study, occasion_of
 from kfin.pricing.paid import Cache, PaidCalls, Purse, refuse_failures
 from kfin.pricing.trade import Position, Trade, Trades, as_trades
-from kfin.results import Model, labelled
+from kfin.results import Model, check_fitted, once_fitted
 from kfin.rkhs.regression.regressor import MAX_COLUMNS
+from kfin.seeds import Seed, repeatable
 from kfin.storage import storable
 
 DEFAULT_CALLS, LEAST_CALLS = 100, 5  # a trade: 1% of 10,000 scenarios; a check, today and a fit
@@ -78,9 +69,6 @@ class BookSurrogate(Model):
     0   11.0    0.81
     """
 
-    budget: int | None
-    rng: Seed
-    n_jobs: int | None
     columns_: list[Hashable] | None
     width_: int
     positions_: dict[Hashable, Position]
@@ -141,7 +129,7 @@ class BookSurrogate(Model):
     def learn(self, scenarios: Table, purse: Purse, budget: int | None) -> Self:
         """`fit`, from a purse that the caller shares."""
         trades, (points, labels) = self.current(), self.points(scenarios)
-        columns, rng = labels or range(points.shape[1]), stream(self.rng)
+        columns, rng = labels or range(points.shape[1]), repeatable(self.rng)
         inputs = {name: trade.inputs(columns, name) for name, trade in trades.items()}
         old = getattr(self, "positions_", {})
         for name in trades:
@@ -190,13 +178,14 @@ class BookSurrogate(Model):
 
     def error_bounds(self) -> Array:
         """Of the book's value: over all scenarios, near the VaR, and of the mean of its tail."""
-        check_fitted(self, "positions_")
+        check_fitted(self)
         return _SAFETY * np.linalg.norm([p.errors for p in self.positions_.values()], axis=0)
 
     def covers(self, Z: Table) -> np.ndarray | pd.DataFrame:
         """Which of (N, D) scenarios lie in each trade's validated region: (N, T) booleans."""
         points = self._points(Z)
-        return self._labelled(Z, np.array([p.holds(points) for p in self.positions_.values()]).T)
+        held = np.array([position.holds(points) for position in self.positions_.values()])
+        return labelled_like(Z, held.T, list(self.positions_))
 
     def predict(self, Z: Table) -> Array | pd.DataFrame:
         """(N, T) values. Outside a trade's region, that trade alone goes to its pricer."""
@@ -209,7 +198,7 @@ class BookSurrogate(Model):
         for (column, position, rows), prices in zip(outside, answers, strict=True):
             refuse_failures(prices, points[rows], position.calls.name, of=values.size)
             values[rows, column] = prices.ravel()
-        return self._labelled(Z, values)
+        return labelled_like(Z, values, list(self.positions_))
 
     def estimate(self, points: Array) -> Array:
         """The bare fits' (N, T) values at an (N, D) array, with no check of any region."""
@@ -266,10 +255,9 @@ class BookSurrogate(Model):
         greeks = Greeks.split(values, gradient, hessian, time, self.n_repriced_)
         return greeks.like(Z, self.columns_, time, list(self.positions_))
 
+    @once_fitted
     def summary(self) -> pd.DataFrame:
         """Each trade's desk, factors, valuations so far and standard error, in its currency."""
-        if not hasattr(self, "positions_"):
-            return super().summary()
         labels = self.columns_ or range(self.width_)
         rows = [
             {
@@ -287,7 +275,7 @@ class BookSurrogate(Model):
 
     def check_trades(self) -> None:
         """Refuse to answer for trades that have changed since the fit."""
-        check_fitted(self, "positions_")
+        check_fitted(self)
         if self.trades is None:
             return
         trades, columns = self.current(), self.columns_ or range(self.width_)
@@ -308,7 +296,7 @@ class BookSurrogate(Model):
             )
 
     def _points(self, Z: Table) -> Array:
-        check_fitted(self, "positions_")
+        check_fitted(self)
         points = as_matrix(Z, "Z", columns=self.columns_, width=self.width_)
         check_result_size(len(points), len(self.positions_))
         self.check_trades()
@@ -331,8 +319,3 @@ class BookSurrogate(Model):
                 f"{positions[0].calls.name} must be priced outside its validated region, but the "
                 "book has no pricers. Pass trades= to load, or select rows with covers(Z)."
             )
-
-    def _labelled(self, Z: Table, values: np.ndarray) -> np.ndarray | pd.DataFrame:
-        if isinstance(Z, pd.DataFrame):
-            return labelled(values, Z.index, list(self.positions_))
-        return values

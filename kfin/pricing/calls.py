@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 
-from kfin.checks import Array, Table, as_finite, match_rows
+from kfin.arrays import Array, Table, as_finite, match_rows
 
 Pricer: TypeAlias = Callable[[Array], Any]
 

@@ -11,12 +11,14 @@ from numpy.typing import ArrayLike
 from scipy.special import ndtr, ndtri
 from scipy.stats import qmc
 
-from kfin.checks import Array, Seed, check_count, check_result_size
+from kfin.arrays import Array
+from kfin.checks import check_count, check_result_size
 from kfin.data import Trust, as_history, days_per_row, rows_per_year
 from kfin.finance.black_scholes import black_scholes
 from kfin.pricing.calls import Pricer
 from kfin.pricing.greeks import TIME
 from kfin.pricing.trade import Trade, Trades, as_trades
+from kfin.seeds import Seed, as_stream
 
 _TREE_STEPS, _AUTOCALL_PATHS = 40, 32
 _BARRIER = 0.75  # of the strike
@@ -140,7 +142,7 @@ def example_book(today: pd.Series, n_trades: int = 60, rng: Seed = None) -> dict
     stocks = [name for name in today.index if f"{name} vol" in today.index]
     if not stocks or "rate" not in today.index:
         raise ValueError(f"today has {list(today.index)[:9]}; pass 'NAME', 'NAME vol' and 'rate'.")
-    stream, book = np.random.default_rng(rng), {}
+    stream, book = as_stream(rng), {}
     for number in range(check_count(n_trades, "n_trades")):
         product, (formula, desk, count) = list(_PRODUCTS.items())[number % len(_PRODUCTS)]
         names = [stocks[i] for i in stream.permutation(len(stocks))[:count]]
@@ -172,7 +174,7 @@ def example_market(
     >>> list(example_market(prices, 5, rng=0)[1].columns)
     ['A', 'A vol', 'rate']
     """
-    prices, stream = as_history(prices, trust=trust), np.random.default_rng(rng)
+    prices, stream = as_history(prices, trust=trust), as_stream(rng)
     count, rows = check_count(n, "n"), check_count(horizon, "horizon")
     check_count(len(prices), "The number of rows of prices", 3)
     check_result_size(count, 2 * prices.shape[1] + 1)

@@ -3,28 +3,18 @@
 import warnings
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from kfin.checks import (
-    Array,
-    Labels,
-    Table,
-    as_matrix,
-    check_limit,
-    check_result_size,
-    column_labels,
-)
+from kfin.arrays import Array, Labels, Table, as_matrix, column_labels, labelled, labelled_like
+from kfin.checks import check_limit, check_result_size
 from kfin.pricing.calls import Pricer
 from kfin.pricing.learning.design import switches
 from kfin.pricing.learning.noise import FINE, measure_noise
 from kfin.pricing.paid import Cache, paying, refuse_failures
-from kfin.results import ShownAsTable, draw, labelled
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+from kfin.results import Picture, ShownAsTable, draw
 
 TIME = "time"  # the label of the column that holds calendar days elapsed
 MAX_BUMPED_VALUES = 100_000_000  # numbers in the scenarios that one request for Greeks bumps
@@ -77,18 +67,14 @@ class Greeks(ShownAsTable):
         return cls(price, gradient[..., assets], gamma, gradient[..., time], n_repriced)
 
     def like(
-        self,
-        scenarios: Table,
-        columns: Labels | None,
-        time: int | None,
-        instruments: Labels | None = None,
+        self, Z: Table, columns: Labels | None, time: int | None, outputs: Labels | None = None
     ) -> "Greeks":
-        """Labelled if the scenarios are. `columns` are theirs, in the order of the derivatives."""
-        if not isinstance(scenarios, pd.DataFrame):
-            return self
-        labels = scenarios.columns if columns is None else columns
-        assets = [label for column, label in enumerate(labels) if column != time]
-        return self.with_labels(scenarios.index, assets, instruments)
+        """Labelled if the scenarios Z are. `columns` are theirs, in the derivatives' order."""
+        assets = [x for at, x in enumerate(columns or column_labels(Z) or ()) if at != time]
+        axes = [*[outputs] * (self.price.ndim - 1), assets, assets]
+        parts = self.price, self.delta, self.gamma, self.theta
+        price, delta, gamma, theta = (x if x is None else labelled_like(Z, x, *axes) for x in parts)
+        return Greeks(price, delta, gamma, theta, self.n_repriced)
 
     def summary(self) -> pd.DataFrame:
         """Price, deltas and theta: one row per scenario and instrument."""
@@ -96,7 +82,7 @@ class Greeks(ShownAsTable):
         table.insert(0, "price", np.ravel(self.price))
         return table if self.theta is None else table.assign(theta=np.ravel(self.theta))
 
-    def plot(self) -> "Axes":
+    def plot(self) -> Picture:
         """Each factor's delta, summed over instruments: its median and range over the scenarios."""
         delta = self._delta_table()
         if np.ndim(self.price) == 2:
@@ -107,19 +93,6 @@ class Greeks(ShownAsTable):
     def _delta_table(self) -> pd.DataFrame:
         delta = self.delta
         return delta if isinstance(delta, pd.DataFrame) else labelled(delta, *[None] * delta.ndim)
-
-    def with_labels(
-        self, index: pd.Index, assets: Labels, instruments: Labels | None = None
-    ) -> "Greeks":
-        """The same numbers as pandas objects."""
-        rows = (index, instruments)[: self.price.ndim]
-        return Greeks(
-            labelled(self.price, *rows),
-            labelled(self.delta, *rows, assets),
-            None if self.gamma is None else labelled(self.gamma, *rows, assets, assets),
-            None if self.theta is None else labelled(self.theta, *rows),
-            self.n_repriced,
-        )
 
 
 def find_time(scenarios: Table, time: Hashable | None, pricer: object) -> int | None:

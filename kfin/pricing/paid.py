@@ -12,7 +12,7 @@ from typing import Annotated, TypeAlias
 
 import numpy as np
 
-from kfin.checks import Array, Table, as_matrix
+from kfin.arrays import Array, Table, as_matrix
 from kfin.parallel import check_jobs, progress, stream_jobs
 from kfin.pricing.calls import Pricer, as_prices, check_pricer, failed_rows
 from kfin.storage import storable

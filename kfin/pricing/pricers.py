@@ -8,15 +8,8 @@ import numpy as np
 import pandas as pd
 from scipy.special import log_ndtr
 
-from kfin.checks import (
-    Array,
-    Table,
-    as_finite,
-    as_matrix,
-    check_count,
-    check_number,
-    check_result_size,
-)
+from kfin.arrays import Array, Labels, Table, as_finite, as_matrix, as_row, column_labels
+from kfin.checks import check_count, check_number, check_result_size
 from kfin.finance.black_scholes import TINY, OptionValue, black_scholes, normal_density
 from kfin.pricing.greeks import TIME, Greeks
 
@@ -50,17 +43,13 @@ class _Option:
     def _read(self, scenarios: Table) -> tuple[Array, Array, Array]:
         """Weights, asset prices and years left."""
         weights = np.asarray(self.weights, dtype=float)
-        columns = [*self.weights.index, TIME] if isinstance(self.weights, pd.Series) else None
-        rows = as_matrix(scenarios, "scenarios", columns=columns, width=len(weights) + 1)
+        rows = as_matrix(scenarios, "scenarios", columns=self._columns, width=len(weights) + 1)
         years = np.maximum((self.maturity - rows[:, -1]) / DAYS_PER_YEAR, TINY)
         return weights, rows[:, :-1], years
 
-    def _label(self, greeks: Greeks, scenarios: Table) -> Greeks:
-        if not isinstance(scenarios, pd.DataFrame):
-            return greeks
-        named = isinstance(self.weights, pd.Series)
-        assets = pd.Series(self.weights).index if named else scenarios.columns[:-1]
-        return greeks.with_labels(scenarios.index, assets)
+    @property
+    def _columns(self) -> Labels | None:
+        return [*self.weights.index, TIME] if isinstance(self.weights, pd.Series) else None
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,7 +94,7 @@ class BasketOption(_Option):
         theta = self.rate * (price - basket * delta) - (self.volatility * basket) ** 2 * gamma / 2
         gammas = gamma[:, None, None] * np.outer(weights, weights)
         greeks = Greeks(price, np.outer(delta, weights), gammas, theta / DAYS_PER_YEAR)
-        return self._label(greeks, scenarios)
+        return greeks.like(scenarios, self._columns, len(weights))
 
 
 @dataclass(frozen=True, eq=False)
@@ -167,7 +156,7 @@ class BestOfCall(_Option):
             cash / (spots[:, :, None] * spots[:, None]),
             -(self.volatility**2) / 2 * np.einsum("nij,ij->n", cash, correlations) / DAYS_PER_YEAR,
         )
-        return self._label(greeks, scenarios)
+        return greeks.like(scenarios, self._columns, width)
 
 
 @dataclass(frozen=True, eq=False)
@@ -184,15 +173,13 @@ class Book:
 
     def __post_init__(self) -> None:
         count = check_count(len(self.instruments), "the number of instruments")
-        if self.quantities is not None and as_finite(self.quantities, "quantities").shape != (
-            count,
-        ):
-            raise ValueError(f"quantities is {self.quantities!r}; pass {count}, one each.")
+        if self.quantities is not None:
+            as_row(self.quantities, "quantities", None, count)
 
     def _combine(self, parts: Sequence[Table]) -> Array:
         if self.quantities is None:
             return np.stack(parts, axis=1)
-        return np.tensordot(np.asarray(self.quantities, dtype=float), np.stack(parts), 1)
+        return np.tensordot(np.ravel(self.quantities).astype(float), np.stack(parts), 1)
 
     def __call__(self, scenarios: Table) -> Array:
         return self._combine([instrument(scenarios) for instrument in self.instruments])
@@ -207,9 +194,7 @@ class Book:
             self._combine([np.reshape(part.gamma, (rows, width, width)) for part in parts]),
             self._combine([part.theta for part in parts]),
         )
-        if isinstance(scenarios, pd.DataFrame):
-            return greeks.with_labels(scenarios.index, parts[0].delta.columns)
-        return greeks
+        return greeks.like(scenarios, column_labels(parts[0].delta), None)
 
 
 @dataclass(frozen=True, eq=False)

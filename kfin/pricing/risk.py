@@ -1,21 +1,22 @@
 """A book's VaR, shortfall and their attribution, from a small share of the valuations."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
-from kfin.checks import Array, Seed, Table, as_finite, as_matrix, check_count, match_columns
+from kfin.arrays import Array, Row, Table, as_row, labelled
+from kfin.checks import check_count
 from kfin.finance.tail import value_at_risk
 from kfin.pricing.book import LEAST_CALLS, BookSurrogate
 from kfin.pricing.learning.audit import DEFAULT_TOLERANCE, most_wrong
-from kfin.pricing.learning.design import stream
 from kfin.pricing.learning.noise import NOISES
 from kfin.pricing.learning.plan import SHORTFALL_LEVEL, VAR_LEVEL, contenders, evened
 from kfin.pricing.paid import Cache, Purse, refuse_failures
 from kfin.pricing.trade import Position, Trades, as_trades
-from kfin.results import ShownAsTable, as_html, as_text, draw, labelled
+from kfin.results import ShownAsTable, draw
+from kfin.seeds import Seed, repeatable
 
 _NO_DESK, _WHOLE_BOOK = "no desk", "whole book"
 _NORMAL_95 = 1.96
@@ -113,11 +114,8 @@ class RiskReport(ShownAsTable):
             notes.append("A feature that no valuation hit is not counted; see attribution_test.")
         return notes
 
-    def __repr__(self) -> str:
-        return "\n".join([as_text(self.summary()), *self.notes()])
-
-    def _repr_html_(self) -> str:
-        return f"{as_html(self.summary())}<p>{'<br>'.join(self.notes())}</p>"
+    def _shown(self) -> list[pd.DataFrame | str]:
+        return [self.summary(), *self.notes()]
 
     def plot(self) -> np.ndarray:
         """The PnL's histogram with its VaR and shortfall, and the largest contributions."""
@@ -127,7 +125,7 @@ class RiskReport(ShownAsTable):
 def risk_report(
     book: Trades | BookSurrogate,
     scenarios: Table,
-    today: Table,
+    today: Row,
     budget: int | None = None,
     rng: Seed = None,
     *,
@@ -165,9 +163,7 @@ def risk_report(
     if not isinstance(book, BookSurrogate):
         book = BookSurrogate(as_trades(book, "book"), budget, rng, n_jobs, cache)
     points, labels = book.points(scenarios)
-    today = pd.Series(today) if isinstance(today, Mapping) else today
-    origin = as_finite(match_columns(today, labels, "today"), "today").reshape(1, -1)
-    origin = as_matrix(origin, "today", width=points.shape[1])
+    origin = as_row(today, "today", labels, points.shape[1])[None]
     budget, count = book.budget if budget is None else budget, len(book.current())
     if attribution_test:
         check_count(attribution_test, "attribution_test", _FEWEST_TESTED)
@@ -195,7 +191,7 @@ def risk_report(
     errors[1] = _var_error(total, points, list(book.positions_.values()), errors[1])
     errors = np.hypot(errors, _NORMAL_95 * np.linalg.norm(noise))
     if tested:
-        rows = stream(book.rng).choice(len(points), tested, replace=False)
+        rows = repeatable(book.rng).choice(len(points), tested, replace=False)
         truth = book.revalue(points[rows], purse) - now
         attribution, misses = _attribution(pnl[rows], truth, desks), total[rows] - truth.sum(axis=1)
         misses = np.maximum(np.abs(misses[np.isfinite(misses)]) - NOISES * scatter, 0)

@@ -7,30 +7,20 @@ from typing import Annotated, Self
 import numpy as np
 import pandas as pd
 
-from kfin.checks import (
-    Array,
-    Seed,
-    Table,
-    as_matrix,
-    check_choice,
-    check_count,
-    check_fitted,
-    check_limit,
-    check_number,
-    check_result_size,
-    column_labels,
-)
+from kfin.arrays import Array, Table, as_matrix, column_labels, labelled_like
+from kfin.checks import check_choice, check_count, check_limit, check_number, check_result_size
 from kfin.pricing.calls import Pricer, check_pricer, failed_rows, table_prices
 from kfin.pricing.greeks import Greeks, bump, check_bumps, find_time, withhold
 from kfin.pricing.learning.audit import Priced, audit_table
-from kfin.pricing.learning.design import DESIGNS, Shape, stream
+from kfin.pricing.learning.design import DESIGNS, Shape
 from kfin.pricing.learning.engine import EngineStudy, default_budget
 from kfin.pricing.learning.outputs import OutputFits, pieces
 from kfin.pricing.learning.region import Region
 from kfin.pricing.paid import Cache, PaidCalls, Purse, checked_calls, refuse_failures
-from kfin.results import Model, as_html, labelled
+from kfin.results import Model, check_fitted, once_fitted
 from kfin.rkhs.regression import KernelRegressor
 from kfin.rkhs.regression.regressor import MAX_CENTRES, MAX_COLUMNS
+from kfin.seeds import Seed, repeatable
 from kfin.storage import storable
 
 _LEAST_BUDGET, _FEWEST_SCENARIOS = 20, 4
@@ -102,13 +92,6 @@ class Surrogate(Model):
     (array([  2.88, 200.  ]), 1)
     """
 
-    budget: int | None
-    design: str
-    tolerance: float | None
-    time: Hashable | None
-    n_jobs: int | None
-    rng: Seed
-    checks: int | None
     model_: KernelRegressor | OutputFits
     region_: Region
     calls_: PaidCalls
@@ -164,7 +147,7 @@ class Surrogate(Model):
         least = _FEWEST_SCENARIOS if prices is None else _LEAST_BUDGET
         X = as_matrix(scenarios, "scenarios", min_rows=least)
         check_limit(X.shape[1], "The number of columns of scenarios", MAX_COLUMNS, "pass fewer")
-        rng, time = stream(self.rng), find_time(scenarios, self.time, self.pricer)
+        rng, time = repeatable(self.rng), find_time(scenarios, self.time, self.pricer)
         shape, purse = Shape.of(X, time), Purse(self.budget or np.inf, self.n_jobs)
         calls = self._record(X.shape[1], purse) if prices is None else PaidCalls(X.shape[1])
         direct = prices is None and not self.budget and len(X) <= default_budget(X.shape[1])
@@ -219,9 +202,7 @@ class Surrogate(Model):
             prices[rows] = self._purse_for(unpaid, len(points)).pricer(self.calls_)(points[rows])
             refuse_failures(prices[rows], points[rows], of=len(points))
         self.n_repriced_ = len(unpaid)
-        if isinstance(Z, pd.DataFrame):
-            return labelled(prices, *(Z.index, self.outputs_)[: prices.ndim])
-        return prices
+        return labelled_like(Z, prices, self.outputs_)
 
     def greeks(self, Z: Table, gamma: bool = True) -> Greeks:
         """Prices, deltas, theta and, if `gamma`, gammas, at (N, D) scenarios.
@@ -265,10 +246,9 @@ class Surrogate(Model):
         greeks = Greeks.split(price, gradient, hessian, self.time_, len(rows))
         return greeks.like(Z, self.columns_, self.time_, self.outputs_)
 
+    @once_fitted
     def summary(self) -> pd.DataFrame:
         """The validated errors, in price units: one row per instrument."""
-        if not hasattr(self, "model_"):
-            return super().summary()
         table = {
             "pricer calls": self.n_calls_,
             "validated RMSE": np.ravel(self.error_),
@@ -282,11 +262,8 @@ class Surrogate(Model):
             table["pricer's noise"] = np.ravel(self.noise_)
         return pd.DataFrame(table, index=self.outputs_)
 
-    def _repr_html_(self) -> str:
-        return as_html(self.summary())
-
     def _points(self, Z: Table) -> Array:
-        check_fitted(self, "model_")
+        check_fitted(self)
         return as_matrix(Z, "Z", columns=self.columns_, width=len(self.spreads_))
 
     def _purse_for(self, rows: np.ndarray, count: int) -> Purse:

@@ -5,17 +5,16 @@ from collections.abc import Hashable
 import numpy as np
 import pandas as pd
 
-from kfin.checks import Array, Table, as_finite, as_matrix, column_labels, match_columns
+from kfin.arrays import Array, Row, Table, as_matrix, as_row, column_labels, labelled_like
 from kfin.pricing.calls import Pricer
 from kfin.pricing.greeks import bump, check_bumps, find_time
 from kfin.pricing.learning.design import switches
 from kfin.pricing.paid import Cache, paying, refuse_failures
-from kfin.results import labelled
 
 
 def taylor_prices(
     pricer: Pricer,
-    today: Table,
+    today: Row,
     scenarios: Table,
     time: Hashable | None = None,
     full: bool = False,
@@ -30,8 +29,7 @@ def taylor_prices(
     array([7.])
     """
     points = as_matrix(scenarios, "scenarios")
-    origin = as_finite(match_columns(today, column_labels(scenarios), "today"), "today")
-    origin = as_matrix(origin.reshape(1, -1), "today", width=points.shape[1])
+    origin = as_row(today, "today", column_labels(scenarios), points.shape[1])[None]
     moves, column = points - origin, find_time(scenarios, time, pricer)
     check_bumps(1, points.shape[1], True)
     if flags := switches(points, column):
@@ -49,7 +47,4 @@ def taylor_prices(
     if not full and column is not None:
         hessian[..., column] = hessian[..., column, :] = 0
     curved = np.einsum("ni,...ij,nj->n...", moves, hessian[0], moves, optimize=True)
-    prices = price[0] + moves @ gradient[0].T + curved / 2
-    if isinstance(scenarios, pd.DataFrame):
-        return labelled(prices, *(scenarios.index, None)[: prices.ndim])
-    return prices
+    return labelled_like(scenarios, price[0] + moves @ gradient[0].T + curved / 2, None)

@@ -7,7 +7,8 @@ from typing import Annotated, Any, TypeAlias
 import numpy as np
 import pandas as pd
 
-from kfin.checks import Array, Labels, check_limit
+from kfin.arrays import Array, Labels
+from kfin.checks import check_limit
 from kfin.pricing.calls import Pricer, check_pricer
 from kfin.pricing.greeks import bump
 from kfin.pricing.learning.region import Misses, Part, Region

@@ -6,21 +6,11 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from kfin.checks import (
-    Array,
-    Seed,
-    Table,
-    as_matrix,
-    check_choice,
-    check_fitted,
-    check_result_size,
-    check_seed,
-    column_labels,
-    match_rows,
-)
-from kfin.results import Model
+from kfin.arrays import Array, Table, as_matrix, column_labels, match_rows
+from kfin.checks import check_choice, check_result_size
+from kfin.results import Model, check_fitted, once_fitted
 from kfin.rkhs.kernel_map import KernelMap, check_point_count, energy_matrix
-from kfin.rkhs.kernels import KERNELS
+from kfin.rkhs.loops import KERNELS
 from kfin.rkhs.permutations import (
     COSTS,
     Permutation,
@@ -29,6 +19,7 @@ from kfin.rkhs.permutations import (
     transport_permutation,
 )
 from kfin.rkhs.scaling import Scaling
+from kfin.seeds import Seed, as_stream, check_seed
 from kfin.storage import storable
 
 
@@ -101,10 +92,6 @@ class KernelEncoder(Model):
     True
     """
 
-    permutation: str
-    cost: str
-    kernel: str
-    rng: Seed
     points_: Space
     codes_: Space
     permutation_: Permutation
@@ -137,7 +124,7 @@ class KernelEncoder(Model):
         is_square = points.shape == codes.shape
         if self.permutation == "transport" and not is_square and self.cost != "squared":
             raise ValueError(f"cost is {self.cost!r}; unequal dimensions need 'squared'.")
-        rng, energy = np.random.default_rng(self.rng), energy_matrix(codes, self.kernel)
+        rng, energy = as_stream(self.rng), energy_matrix(codes, self.kernel)
 
         def energy_of(order: Permutation) -> float:
             return float(np.vdot(points[order], energy @ points[order]))
@@ -158,18 +145,18 @@ class KernelEncoder(Model):
 
     def encode(self, X: Table) -> Table:
         """The codes of new points."""
-        check_fitted(self, "decoder_")
+        check_fitted(self)
         return self.codes_.write(self.encoder_, self.points_, X)
 
     def decode(self, P: Table) -> Table:
         """The points that new codes stand for."""
-        check_fitted(self, "decoder_")
+        check_fitted(self)
         return self.points_.write(self.decoder_, self.codes_, P)
 
+    @once_fitted
     def summary(self) -> pd.DataFrame:
-        """The settings and, once fitted, the share of rows moved and the decoder's energy."""
+        """The settings, the share of rows moved and the decoder's energy."""
         table = super().summary()
-        if hasattr(self, "decoder_"):
-            table.loc["share moved"] = np.mean(self.permutation_ != np.sort(self.permutation_))
-            table.loc["energy"] = self.energy_
+        table.loc["share moved"] = np.mean(self.permutation_ != np.sort(self.permutation_))
+        table.loc["energy"] = self.energy_
         return table

@@ -6,8 +6,10 @@ from typing import Annotated
 import numpy as np
 from scipy.spatial.distance import pdist
 
-from kfin.checks import Array, Table, as_matrix, check_limit
+from kfin.arrays import Array, Table, as_matrix
+from kfin.checks import check_limit
 from kfin.compiled import over_row_blocks
+from kfin.parallel import blocks
 from kfin.rkhs.kernels import (
     MANY_OUTPUTS,
     THREAD_ROWS,
@@ -111,11 +113,9 @@ def energy_matrix(inputs: Table, kernel: str) -> Array:
     inputs = inputs / scale
     inverse = solve(gram(kernel, inputs, inputs), np.eye(len(inputs))) / scale
     energy = np.zeros_like(inverse)
-    rows = max(1, _GRADIENT_VALUES // inputs.size)
-    for start in range(0, len(inputs), rows):
-        some = inputs[start : start + rows]
-        slopes = profile(kernel, squared_distances(some, inputs), 1)
-        slopes = 2 * slopes[:, :, None] * (some[:, None] - inputs)
+    for rows in blocks(len(inputs), _GRADIENT_VALUES // inputs.size):
+        slopes = profile(kernel, squared_distances(inputs[rows], inputs), 1)
+        slopes = 2 * slopes[:, :, None] * (inputs[rows, None] - inputs)
         operator = slopes.transpose(0, 2, 1).reshape(-1, len(inputs)) @ inverse
         energy += operator.T @ operator
     return energy

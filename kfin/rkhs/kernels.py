@@ -14,7 +14,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kfin.checks import Array, check_choice
+from kfin.arrays import Array
+from kfin.checks import check_choice
 from kfin.compiled import over_row_blocks
 from kfin.rkhs import loops
 from kfin.rkhs.loops import KERNELS

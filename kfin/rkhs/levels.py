@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from kfin.checks import Array
+from kfin.arrays import Array
 
 _FEW_VALUES = 20  # a column with no more, each seen many times, is a flag or a code
 

@@ -6,17 +6,14 @@ All loops live in one file because numba's cache notices edits only to a functio
 """
 
 import math
-from typing import Any, TypeAlias
+from typing import Any
 
 import numba
 import numpy as np
 from numba.extending import intrinsic
-from numpy.typing import NDArray
 
-from kfin.checks import Array
+from kfin.arrays import Array, Indices
 from kfin.compiled import compiled
-
-Indices: TypeAlias = NDArray[np.intp]
 
 KERNELS = ("gaussian", "matern", "inverse_multiquadric", "exponential", "matern32")
 GAUSSIAN, MATERN, INVERSE_MULTIQUADRIC, EXPONENTIAL, MATERN32 = range(5)

@@ -5,11 +5,14 @@ from numpy.typing import NDArray
 from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 
-from kfin.checks import Array, Seed, Table, as_matrix, check_choice, check_seed, column_labels
+from kfin.arrays import Array, Table, as_matrix, column_labels
+from kfin.checks import check_choice
 from kfin.compiled import compiled
 from kfin.rkhs.kernel_map import check_point_count, typical_distance
-from kfin.rkhs.kernels import KERNELS, gram
+from kfin.rkhs.kernels import gram
+from kfin.rkhs.loops import KERNELS
 from kfin.rkhs.scaling import principal_axes
+from kfin.seeds import Seed, as_stream
 
 Permutation = NDArray[np.intp]
 
@@ -147,7 +150,7 @@ def energy_permutation(
     if not np.array_equal(np.sort(best), np.arange(size)):
         raise ValueError(f"start is not a permutation; pass each of 0 to {size - 1} once.")
     best = best.astype(np.intp)
-    generator = np.random.default_rng(check_seed(rng))
+    generator = as_stream(rng)
 
     def descend(order: Permutation) -> float:
         _swap_while_it_gains(energy, target[order].T.copy(), order)

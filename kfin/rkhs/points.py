@@ -4,7 +4,7 @@ import numpy as np
 from scipy.special import ndtri
 from scipy.stats import qmc
 
-from kfin.checks import Array
+from kfin.arrays import Array
 from kfin.compiled import compiled
 
 _COMPILED_DRAWS = 10_000  # for fewer, handing the generator to numba costs more than it saves

@@ -5,7 +5,7 @@ from typing import Annotated, Self
 
 import numpy as np
 
-from kfin.checks import Array
+from kfin.arrays import Array
 from kfin.storage import storable
 
 _ROUNDING = 1e-12  # a spread below this share of a column's mean is rounding: it is a constant

@@ -1,10 +1,9 @@
 """The kernel solve: Cholesky factors of a Gram matrix, whole or on its most telling centres."""
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.linalg import LinAlgError, lapack
 
-from kfin.checks import Array
+from kfin.arrays import Array, Indices
 
 _JITTER = 1e-10  # of the mean diagonal: makes the inverse a least-squares one where points repeat
 _ROUNDING = 1e-15  # the first ridge that is tried where a smaller one fails
@@ -38,7 +37,7 @@ def solve(gram: Array, values: Array, ridge: float = _JITTER) -> Array:
     return np.ascontiguousarray(lapack.dpotrs(upper, values)[0])
 
 
-def pick_centres(gram: Array, tolerance: float) -> tuple[NDArray[np.intp], Array]:
+def pick_centres(gram: Array, tolerance: float) -> tuple[Indices, Array]:
     """Greedily, the points that those before explain least, and the upper factor of their Gram.
 
     It stops once no point has more than `tolerance` of variance left. Only the lower triangle of

@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from kfin.checks import Array
+from kfin.arrays import Array
 from kfin.finance.matrices import TOLERANCE, Matrices, as_correlations, asset_labels, cholesky
 
 MIN_DRAWS = 1024  # of each asset, for their ranks to carry a correlation

@@ -4,7 +4,8 @@ import numpy as np
 import pandas as pd
 from scipy.special import chdtrc
 
-from kfin.checks import Array, Table, as_finite, check_count
+from kfin.arrays import Array, Table, as_finite
+from kfin.checks import check_count
 from kfin.series.inputs import as_series, check_varies
 
 _CLUSTERING_LAGS = 10

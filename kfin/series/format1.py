@@ -15,7 +15,8 @@ def _path_model(old: dict) -> PathModel:
 
 def _arma(old: dict) -> Arma:
     """Its series started from their mean."""
-    return restore(Arma, **old, **({"backcast_": 0 * old["mean_"]} if "mean_" in old else {}))
+    backcast = {"backcast_": 0 * old["mean_"]} if "mean_" in old else {}
+    return restore(Arma, **old, **backcast, half_life=None)
 
 
 UPGRADES = {"PathModel": _path_model, "Arma": _arma}

@@ -5,16 +5,9 @@ from collections.abc import Hashable
 import numpy as np
 import pandas as pd
 
-from kfin.checks import (
-    Array,
-    Labels,
-    Table,
-    as_finite,
-    check_number,
-    match_columns,
-)
+from kfin.arrays import Array, Labels, Row, Table, as_finite, as_row
+from kfin.checks import check_number
 from kfin.data.history import TRADING_DAYS, as_history
-from kfin.finance.strategy import PerAsset
 
 
 class _TimedPaths(np.ndarray):
@@ -89,17 +82,14 @@ def as_paths(paths: Table, assets: Labels | None) -> tuple[Array, list[Hashable]
     return values, labels
 
 
-def per_asset(values: PerAsset, assets: Labels, name: str) -> Array:
+def per_asset(values: Row, assets: Labels, name: str) -> Array:
     """One number for each asset: in order, by name, or one for all. A dict may leave out zeros."""
     if isinstance(values, dict):
-        values = pd.Series(dict.fromkeys(assets, 0.0) | values)
-    numbers = as_finite(match_columns(values, assets, name), name)
-    if numbers.shape not in ((), (len(assets),)):
-        raise ValueError(f"{name} has shape {numbers.shape}; pass one per asset ({len(assets)}).")
-    return np.broadcast_to(numbers, len(assets))
+        values = dict.fromkeys(assets, 0.0) | values
+    return as_row(values, name, assets, len(assets), fill=True)
 
 
-def as_weights(weights: PerAsset | None, assets: Labels) -> Array:
+def as_weights(weights: Row | None, assets: Labels) -> Array:
     """Fractions of wealth in each asset; None is the equally weighted portfolio."""
     fractions = per_asset(1 / len(assets) if weights is None else weights, assets, "weights")
     if not fractions.any():

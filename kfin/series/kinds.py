@@ -5,10 +5,9 @@ from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 from scipy.stats import iqr
 
-from kfin.checks import Array
+from kfin.arrays import Array, Mask
 from kfin.data.history import Trust, as_history, rows_per_year, trusted_names
 from kfin.rkhs.scaling import standardised
 from kfin.series.maps.arma import Arma
@@ -71,7 +70,7 @@ def read_kinds(
     return list(kinds.values())
 
 
-def _behaviour(logs: Array, year: float) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
+def _behaviour(logs: Array, year: float) -> tuple[Mask, Mask]:
     """By column: whether it surely behaves as a volatility, and whether surely not.
 
     A volatility leaps up and slides down, and a month's move is less than its rows' would add up

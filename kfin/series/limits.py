@@ -4,9 +4,8 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from numpy.typing import NDArray
 
-from kfin.checks import Array
+from kfin.arrays import Array, Mask
 
 _KNEE = 2 / 3  # of the limit: moves this near the drift are left as they are
 _LEAST_ROOM = 1 / 12  # of the limit, beyond a knee that a strong drift has carried past it
@@ -22,13 +21,13 @@ class Limits:
     The arrays are (2, steps, D), below then above; in logs where `in_logs`.
     """
 
-    in_logs: NDArray[np.bool_]
+    in_logs: Mask
     knees: Array
     rooms: Array
 
     @classmethod
     def of(
-        cls, history: Array, kinds: list[str], in_logs: NDArray[np.bool_], start: Array,
+        cls, history: Array, kinds: list[str], in_logs: Mask, start: Array,
         steps: int, year: float, limit: float,
     ) -> Self:  # fmt: skip
         """`limit` annual volatilities from `start` at a year, and relatively more before."""

@@ -6,9 +6,10 @@ from typing import Annotated, Protocol, Self
 import numpy as np
 from scipy.optimize import minimize_scalar
 
-from kfin.checks import Array, Seed, Table
+from kfin.arrays import Array, Table
 from kfin.rkhs.generation.generator import KernelGenerator
 from kfin.rkhs.scaling import standardised
+from kfin.seeds import Seed, as_stream
 from kfin.series.maps.likelihood import student_misfit
 from kfin.storage import storable
 
@@ -32,7 +33,7 @@ class BootstrapNoise:
         return self
 
     def sample(self, n: int, rng: Seed = None) -> Array:
-        return self.rows_.take(np.random.default_rng(rng).integers(len(self.rows_), size=n), axis=0)
+        return self.rows_.take(as_stream(rng).integers(len(self.rows_), size=n), axis=0)
 
 
 @storable()
@@ -50,7 +51,7 @@ class GaussianNoise:
         return self
 
     def sample(self, n: int, rng: Seed = None) -> Array:
-        return self.mean_ + self._standard(n, np.random.default_rng(rng)) @ self.root_
+        return self.mean_ + self._standard(n, as_stream(rng)) @ self.root_
 
     def _standard(self, n: int, rng: np.random.Generator) -> Array:
         return rng.standard_normal((n, len(self.root_)))

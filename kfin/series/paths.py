@@ -3,41 +3,29 @@
 import copy
 from collections.abc import Hashable, Mapping, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 import numpy as np
 import pandas as pd
 
-from kfin.checks import (
-    Array,
-    Seed,
-    Table,
-    as_matrix,
-    check_choice,
-    check_count,
-    check_fitted,
-    check_number,
-    check_result_size,
-    check_seed,
-)
+from kfin.arrays import Array, Table, as_matrix, labelled_like
+from kfin.checks import check_choice, check_count, check_number, check_result_size
 from kfin.compiled import over_row_blocks
 from kfin.data.history import Trust, rows_per_year
 from kfin.finance.matrices import Matrices
 from kfin.parallel import progress
-from kfin.results import Model, draw
+from kfin.results import Model, Picture, check_fitted, draw, once_fitted
+from kfin.seeds import Seed, as_stream, check_seed, job_seeds
 from kfin.series.dependence import MIN_DRAWS, Dependence, restore_laws
 from kfin.series.inputs import as_series, check_varies, timed
 from kfin.series.kinds import chain_for, read_kinds, to_learn
 from kfin.series.limits import Limits
-from kfin.series.maps.base import Map, labelled_like
+from kfin.series.maps.base import Map
 from kfin.series.maps.chain import chain_of, fit_chain, invert, stages
 from kfin.series.maps.returns import Differences
 from kfin.series.noise import NOISE_SOURCES, NoiseSource, fitted_source
 from kfin.series.updates import extended
-from kfin.storage import forget, storable
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+from kfin.storage import refitting, storable
 
 MIN_PRICES = 20
 _BLOCK_VALUES = 2**19  # paths are made in blocks, so that memory stays near the result's size
@@ -93,10 +81,6 @@ class PathModel(Model):
     """
 
     maps: list[Map] | dict[Hashable, list[Map]] | None
-    noise: str | NoiseSource
-    kinds: dict[Hashable, str] | None
-    limit: float | None
-    rng: Seed
     prices_: pd.DataFrame
     kinds_: list[str]
     maps_: list[Map]
@@ -130,25 +114,25 @@ class PathModel(Model):
         kinds = read_kinds(history, self.kinds, self.maps, trust)
         maps, noise = fit_chain(chain_for(history, kinds, self.maps), history)
         check_varies(noise, "The noise left by the maps")
-        stream = np.random.default_rng(self.rng)
+        stream = as_stream(self.rng)
         self.generator_ = fitted_source(self.noise, to_learn(noise, kinds, self.maps), stream)
-        self.prices_, self.kinds_, self.maps_, self.stream_ = history, kinds, maps, stream
-        forget(self)
+        with refitting(self):
+            self.prices_, self.kinds_, self.maps_, self.stream_ = history, kinds, maps, stream
         return self
 
     def update(self, new_rows: Table, *, trust: Trust = False) -> Self:
         """Move the state on, in place and with no refit, by (k, D) later closes or one row."""
-        check_fitted(self, "prices_")
+        check_fitted(self)
         kinds = dict(zip(self.prices_.columns.tolist(), self.kinds_, strict=True))
         history = extended(self.prices_, new_rows, kinds, trust)
         found, year = stages(self.maps_, np.array(history, order="C")), self._year
-        forget(self)
-        self.prices_, self._stages, self._year = history, found, year
+        with refitting(self):
+            self.prices_, self._stages, self._year = history, found, year
         return self
 
     def with_noise(self, noise: str | NoiseSource) -> Self:
         """A model with the same fitted maps and another noise source."""
-        check_fitted(self, "prices_")
+        check_fitted(self)
         other = copy.copy(self)
         other.noise, other.stream_ = _checked_source(noise), copy.deepcopy(self.stream_)
         history = to_learn(self.noise_, self.kinds_, self.maps)
@@ -178,14 +162,14 @@ class PathModel(Model):
 
     def resample(self, n_paths: int, *, rng: Seed = None) -> Array:
         """Other histories on the same dates, from the same first prices: (n_paths, T, D)."""
-        check_fitted(self, "prices_")
+        check_fitted(self)
         n_paths, steps = check_count(n_paths, "n_paths"), len(self.noise_)
         histories = self._simulate(n_paths, steps, len(self.prices_), None, rng, rewind=steps)
         return timed(histories, self._year)
 
     def replay(self, noise: Table) -> pd.DataFrame:
         """The history that noise shaped like `noise_` would have given: :math:`F^{-1}`."""
-        check_fitted(self, "prices_")
+        check_fitted(self)
         rows = as_matrix(noise, "noise", columns=list(self.noise_), width=self.noise_.shape[1])
         if len(rows) != len(self.noise_):
             raise ValueError(f"noise has {len(rows)} rows; pass {len(self.noise_)}, like noise_.")
@@ -193,17 +177,16 @@ class PathModel(Model):
         history[-len(rows) :] = invert(self.maps_, rows[None], pasts)[0]
         return pd.DataFrame(history, self.prices_.index, self.prices_.columns)
 
+    @once_fitted
     def summary(self) -> pd.DataFrame:
         """Each column's kind, maps and last value; or the settings, before a fit."""
-        if not hasattr(self, "prices_"):
-            return super().summary()
         chains = [chain_of(self.maps_, d) for d in range(len(self.kinds_))]
         names = [", ".join(type(step).__name__ for step in chain) for chain in chains]
         return pd.DataFrame({"kind": self.kinds_, "maps": names, "last": self.prices_.iloc[-1]})
 
-    def plot(self, horizon: int = 63, column: Hashable = None, *, rng: Seed = None) -> "Axes":
+    def plot(self, horizon: int = 63, column: Hashable = None, *, rng: Seed = None) -> Picture:
         """A fan chart of one column, the first by default: its history, quantiles and ten paths."""
-        check_fitted(self, "prices_")
+        check_fitted(self)
         column = self.prices_.columns[0] if column is None else column
         if column not in self.prices_:
             raise ValueError(f"column is {column!r}; choose one of {list(self.prices_)[:10]}.")
@@ -212,7 +195,7 @@ class PathModel(Model):
 
     @cached_property
     def noise_(self) -> pd.DataFrame:
-        return pd.DataFrame(labelled_like(self.prices_, self._stages[-1]))
+        return labelled_like(self.prices_, self._stages[-1].copy())
 
     @cached_property
     def _stages(self) -> list[Array]:
@@ -236,21 +219,21 @@ class PathModel(Model):
         A `correlation` reorders the noise once the joint maps are undone. The same noise is also
         run as it came, for the law that each column must keep at the horizon.
         """
-        check_fitted(self, "prices_")
+        check_fitted(self)
         history, n_assets = self._stages[0], len(self.kinds_)
         check_result_size(n, kept, n_assets)
         check_result_size(1, steps, n_assets)
         dependence = None
         if correlation is not None:
             dependence = Dependence.of(correlation, pd.Series(self.kinds_, self.prices_.columns))
-        rng = self.stream_ if seed is None else np.random.default_rng(check_seed(seed))
+        rng = as_stream(seed, self.stream_)
         pasts = [stage[: len(stage) - rewind] for stage in self._stages]
         limits = self._limits(history[max(len(history) - rewind - 1, 0)], steps)
         known = max(kept - steps, 0)  # rows that are the history's
         paths, free_ends = np.empty((n, kept, n_assets)), np.empty((n, 1, n_assets))
         paths[:, :known] = pasts[0][len(pasts[0]) - known :]
         block = max(1, max(_BLOCK_VALUES, 2 * history.size) // (steps * n_assets))
-        seeds = rng.integers(2**63, size=-(-n // block))  # threads share no stream
+        seeds = job_seeds(rng, -(-n // block))  # threads share no stream
         own = len(self.maps_)  # the maps before this one treat each asset alone
         while own and getattr(self.maps_[own - 1], "is_joint", False):
             own -= 1

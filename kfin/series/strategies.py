@@ -3,29 +3,19 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
-from kfin.checks import (
-    Array,
-    Seed,
-    check_count,
-    check_fitted,
-    check_number,
-    check_result_size,
-    check_seed,
-)
+from kfin.arrays import Array, Row
+from kfin.checks import check_count, check_number, check_result_size
 from kfin.data.history import as_history, rows_per_year
 from kfin.finance.ledger import follow, max_drawdown, sharpe_ratio
-from kfin.finance.strategy import Past, PerAsset, Strategy, as_costs, as_positions, walk
+from kfin.finance.strategy import Past, Strategy, as_costs, as_positions, walk
 from kfin.parallel import map_jobs
-from kfin.results import ShownAsTable, draw
+from kfin.results import Picture, ShownAsTable, check_fitted, draw
+from kfin.seeds import Seed, job_seeds
 from kfin.series.paths import PathModel
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 _MEASURES = ["Sharpe ratio", "maximum drawdown"]
 _VALUES_PER_JOB = 2**19  # of resampled prices: 4 MB
@@ -53,7 +43,7 @@ class StrategyBenchmark(ShownAsTable):
             [self.real.rename("real"), quantiles.T, below.rename("share below")], axis=1
         )
 
-    def plot(self) -> "Axes":
+    def plot(self) -> Picture:
         """A histogram of each simulated measure, with the real one marked."""
         return draw("garch_generation.strategy_histograms", self)
 
@@ -64,7 +54,7 @@ def benchmark_strategy(
     n_paths: int = 500,
     *,
     window: int = 180,
-    cost: PerAsset = 0.0,
+    cost: Row = 0.0,
     steps_per_year: float | None = None,
     rng: Seed = None,
     n_jobs: int | None = 1,
@@ -97,7 +87,7 @@ def benchmark_strategy(
     check_result_size(n_paths, len(_MEASURES))
     if not isinstance(model, PathModel) or not callable(strategy):
         raise ValueError("Pass a fitted PathModel as model and a function of prices as strategy.")
-    check_fitted(model, "prices_")
+    check_fitted(model)
     history = as_history(model.prices_, "The model's history", trust=True)
     year = rows_per_year(history) if steps_per_year is None else steps_per_year
     year = check_number(year, "steps_per_year", 0, strict=True)
@@ -109,7 +99,7 @@ def benchmark_strategy(
         trade = partial(_trade_daily, strategy, fees, window)
     per_job = int(np.clip(_VALUES_PER_JOB // history.size, 1, 50))
     sizes = np.diff([*range(0, n_paths, per_job), n_paths])
-    seeds = np.random.default_rng(check_seed(rng)).integers(2**63, size=len(sizes))
+    seeds = job_seeds(rng, len(sizes))
     real, jobs = _score(trade(history), year), list(zip(sizes, seeds, strict=True))
     scores = map_jobs(partial(_score_resampled, model, trade, year), jobs, n_jobs, "histories")
     simulated = pd.DataFrame(np.concatenate(scores), columns=_MEASURES)

@@ -5,7 +5,7 @@ from collections.abc import Hashable, Mapping
 import numpy as np
 import pandas as pd
 
-from kfin.checks import Table, as_finite, match_columns
+from kfin.arrays import Table, as_finite, match_columns
 from kfin.data.history import Trust, as_dates, as_history, trusted_names
 from kfin.data.screen import NEIGHBOURS, faults
 

@@ -2,6 +2,6 @@
 
 from kfin.storage.archive import FORMAT_VERSION, load, save
 from kfin.storage.atomic import atomic_write
-from kfin.storage.state import forget, restore, storable
+from kfin.storage.state import refitting, restore, storable
 
-__all__ = ["FORMAT_VERSION", "atomic_write", "forget", "load", "restore", "save", "storable"]
+__all__ = ["FORMAT_VERSION", "atomic_write", "load", "refitting", "restore", "save", "storable"]

@@ -1,27 +1,21 @@
 """What a model's saved state is, and the check that a file holds it.
 
-A class of kfin's saves its class-level annotations and nothing else. Names that end in ``_`` are
-set by `fit`. In ``Annotated[Array, "N D"]``, each letter is one size throughout the model.
+kfin's classes save their annotations and, if they have `fit`, their constructor's arguments. Names
+that end in ``_`` are set by `fit`. In ``Annotated[Array, "N D"]``, each letter is one size.
 """
 
 import inspect
-from collections.abc import Callable, Mapping, Sequence
-from functools import cache, cached_property
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache, cached_property, partial
 from numbers import Integral, Real
 from types import UnionType
-from typing import (
-    Annotated,
-    ClassVar,
-    Literal,
-    TypeVar,
-    Union,
-    get_args,
-    get_origin,
-    get_type_hints,
-)
+from typing import Annotated, ClassVar, Literal, TypeVar, Union, get_args, get_origin
 
 import numpy as np
 import pandas as pd
+
+from kfin.results import is_fitted
 
 Stored = TypeVar("Stored")
 
@@ -67,21 +61,18 @@ def _declared(kind: type) -> dict[str, object]:
     """The names and types of a class's saved state; empty for a user's class."""
     if not is_ours(kind):
         return {}
-    ours = {
-        name for base in kind.__mro__ if is_ours(base) for name in inspect.get_annotations(base)
-    }
+    arguments = inspect.signature(kind).parameters if hasattr(kind, "fit") else {}
+    hints = {name: argument.annotation for name, argument in arguments.items()}
+    for base in filter(is_ours, reversed(kind.__mro__)):
+        hints |= inspect.get_annotations(base)
     return {
         name: hint
-        for name, hint in get_type_hints(kind, include_extras=True).items()
-        if name in ours and name not in OMITTED.get(kind, ()) and get_origin(hint) is not ClassVar
+        for name, hint in hints.items()
+        if name not in OMITTED.get(kind, ()) and get_origin(hint) is not ClassVar
     }
 
 
 declared: Callable[[type], dict[str, object]] = cache(_declared)
-
-
-def is_fitted(names: Mapping[str, object]) -> bool:
-    return any(name.endswith("_") for name in names)
 
 
 def state_names(kind: type, fitted: bool) -> list[str]:
@@ -93,7 +84,7 @@ def state_of(model: object) -> dict[str, object]:
     """What `save` writes of a model."""
     kind = type(model)
     if declared(kind):
-        return {name: getattr(model, name) for name in state_names(kind, is_fitted(vars(model)))}
+        return {name: getattr(model, name) for name in state_names(kind, is_fitted(model))}
     return {
         name: value
         for name, value in vars(model).items()
@@ -102,22 +93,27 @@ def state_of(model: object) -> dict[str, object]:
 
 
 def restore(kind: type[Stored], /, **state: object) -> Stored:
-    """A model from its state, checked. Other names are dropped, and class defaults fill gaps."""
+    """A model from its state, checked. Other names are dropped."""
     model = object.__new__(kind)
-    for name in state_names(kind, is_fitted(state)):
-        if name in state or hasattr(kind, name):
-            vars(model)[name] = state[name] if name in state else getattr(kind, name)
-    if not declared(kind):
-        vars(model).update(state)
-    check_state(model, is_fitted(state))
+    fitted = any(name.endswith("_") for name in state)
+    names = state_names(kind, fitted) if declared(kind) else state
+    vars(model).update({name: state[name] for name in names if name in state})
+    check_state(model, fitted)
     vars(model).update({name: state.get(name) for name in OMITTED[kind]})
     return model
 
 
-def forget(model: object) -> None:
-    """Drop what a model has derived from its state and cached, as a new fit must."""
-    for name in [name for name in vars(model) if _is_cached(type(model), name)]:
+@contextmanager
+def refitting(model: object) -> Iterator[None]:
+    """Drop what a model has derived and cached, and put it all back if the new fit then fails."""
+    before = dict(vars(model))
+    for name in filter(partial(_is_cached, type(model)), before):
         del vars(model)[name]
+    try:
+        yield
+    except BaseException:
+        model.__dict__ = before
+        raise
 
 
 def check_state(model: object, fitted: bool) -> None:

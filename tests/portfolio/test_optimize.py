@@ -167,8 +167,8 @@ def test_labels_are_matched_by_name():
         ({"cost": -1}, "cost is -1"),
         ({"previous": [0, 0, 0]}, "previous has shape"),
         ({"mean": [np.nan, 0]}, "mean holds nan"),
-        ({"cov": [[1, 2], [2, 1]]}, "cov has the eigenvalue -1"),
-        ({"cov": [[1, 0.5], [0, 1]]}, "cov differs from its transpose"),
+        ({"cov": [[1, 2], [2, 1]]}, "cov .* an eigenvalue of -1"),
+        ({"cov": [[1, 0.5], [0, 1]]}, "cov .* differs from its transpose"),
         ({"cov": np.eye(3)}, "cov has shape"),
     ],
 )

@@ -5,7 +5,8 @@ from scipy.spatial.distance import cdist
 from sklearn.gaussian_process.kernels import RBF, Matern, RationalQuadratic
 
 from kfin.rkhs.kernel_map import KernelMap
-from kfin.rkhs.kernels import KERNELS, expand, gram, profile
+from kfin.rkhs.kernels import expand, gram, profile
+from kfin.rkhs.loops import KERNELS
 from kfin.rkhs.regression.likelihood import Slope
 from kfin.rkhs.regression.metric import Block, Lifted, Metric
 from kfin.rkhs.regression.samples import Samples, Trend

@@ -7,15 +7,9 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from scipy.linalg.lapack import dtrtri
 
-from kfin.checks import Array, as_finite
+from kfin.arrays import Array, as_finite
 from kfin.compiled import over_row_blocks
-from kfin.finance.matrices import (
-    Matrices,
-    as_symmetric,
-    asset_labels,
-    cholesky,
-    labelled,
-)
+from kfin.finance.matrices import Matrices, as_symmetric, asset_labels, cholesky, labelled_matrix
 from kfin.parallel import one_blas_thread
 
 _UNTHREADED_SIZE = 64  # LAPACK inverts so small a factor in one block
@@ -64,7 +58,7 @@ def geodesic(A: Matrices, B: Matrices, t: ArrayLike) -> Array | pd.DataFrame:
         raise ValueError("A and B must be single matrices, and t a number or a list of numbers.")
     vectors, roots, _ = np.linalg.svd(inverse_factor(start) @ end)
     halves = start @ vectors * roots ** times[..., None, None]
-    return labelled(halves @ halves.mT, asset_labels([A, B]))
+    return labelled_matrix(halves @ halves.mT, asset_labels([A, B]))
 
 
 def inverse_factor(factor: Array) -> Array:

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from kfin.checks import Array, check_number
+from kfin.arrays import Array
+from kfin.checks import check_number
 from kfin.finance.matrices import diagonals, to_correlation
 
 FLOOR = 1e-4  # the identity's share of every sample, far above the rounding of float32

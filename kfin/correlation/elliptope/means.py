@@ -4,7 +4,8 @@ import numpy as np
 import pandas as pd
 from scipy.linalg import cho_factor, cho_solve
 
-from kfin.checks import Array, ConvergenceError, check_choice
+from kfin.arrays import Array
+from kfin.checks import ConvergenceError, check_choice
 from kfin.correlation.elliptope.geometry import inverse_factor, well_conditioned
 from kfin.finance.matrices import (
     Matrices,
@@ -12,7 +13,7 @@ from kfin.finance.matrices import (
     as_symmetric,
     asset_labels,
     cholesky,
-    labelled,
+    labelled_matrix,
     to_correlation,
 )
 from kfin.parallel import progress
@@ -58,7 +59,7 @@ def correlation_mean(matrices: Matrices, method: str = "frechet") -> Array | pd.
         elif method != "riemannian":
             factors = factors if method == "frechet" else cholesky(mean[None], "matrices")
             mean = _minimise(_nudged(to_correlation(mean)), factors, unit_diagonal=True)
-    return labelled(mean, asset_labels(matrices))
+    return labelled_matrix(mean, asset_labels(matrices))
 
 
 def mean_residual(mean: Matrices, matrices: Matrices, unit_diagonal: bool = True) -> float:

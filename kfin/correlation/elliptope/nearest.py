@@ -5,13 +5,14 @@ import pandas as pd
 from scipy.linalg.lapack import dpotrf
 from scipy.sparse.linalg import LinearOperator, cg
 
-from kfin.checks import Array, ConvergenceError, check_number
+from kfin.arrays import Array
+from kfin.checks import ConvergenceError, check_number
 from kfin.finance.matrices import (
     Matrices,
     as_symmetric,
     asset_labels,
     diagonals,
-    labelled,
+    labelled_matrix,
     to_correlation,
 )
 from kfin.parallel import progress
@@ -41,7 +42,7 @@ def nearest_correlation(A: Matrices, floor: float = 1e-8) -> Array | pd.DataFram
     """
     matrices, floor = _scaled(as_symmetric(A, "A")), check_number(floor, "floor", 0, 0.999)
     if matrices.ndim == 2:
-        return labelled(_repair(matrices, floor), asset_labels(A))
+        return labelled_matrix(_repair(matrices, floor), asset_labels(A))
     return np.stack([_repair(matrix, floor) for matrix in progress(matrices, "Projecting")])
 
 

@@ -6,9 +6,9 @@ from numpy.typing import NDArray
 from scipy.cluster.hierarchy import linkage
 from scipy.spatial.distance import squareform
 
-from kfin.checks import Array
+from kfin.arrays import Array
 from kfin.compiled import compiled
-from kfin.finance.matrices import Matrices, as_correlations, asset_labels, labelled
+from kfin.finance.matrices import Matrices, as_correlations, asset_labels, labelled_matrix
 
 
 def order_hierarchically(matrices: Matrices) -> Array | pd.DataFrame:
@@ -28,7 +28,7 @@ def order_hierarchically(matrices: Matrices) -> Array | pd.DataFrame:
     if np.ndim(matrices) == 3:
         return ordered
     labels = asset_labels(matrices)
-    return labelled(ordered[0], labels and [labels[asset] for asset in orders[0]])
+    return labelled_matrix(ordered[0], labels and [labels[asset] for asset in orders[0]])
 
 
 def leaf_order(matrix: Array) -> NDArray[np.int64]:

@@ -3,16 +3,10 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from kfin.checks import (
-    Array,
-    Seed,
-    as_finite,
-    check_count,
-    check_number,
-    check_result_size,
-    check_seed,
-)
+from kfin.arrays import Array, as_finite
+from kfin.checks import check_count, check_number, check_result_size
 from kfin.finance.matrices import diagonals, to_correlation
+from kfin.seeds import Seed, as_stream
 
 
 def sample_onion(n: int, size: int, eta: float = 1.0, rng: Seed = None) -> Array:
@@ -27,7 +21,7 @@ def sample_onion(n: int, size: int, eta: float = 1.0, rng: Seed = None) -> Array
     (5, 3, 3)
     """
     shape, eta = _shape(n, size), check_number(eta, "eta", 0, strict=True)
-    rng = np.random.default_rng(check_seed(rng))
+    rng = as_stream(rng)
     # Normalised, each row of this factor is a uniform direction with the onion's Beta radius.
     # torch's LKJCholesky draws other radii, and its later rows spread too widely.
     factors = np.zeros(shape)
@@ -47,9 +41,7 @@ def sample_vine(n: int, size: int, concentration: float, rng: Seed = None) -> Ar
     """
     shape = _shape(n, size)
     concentration = check_number(concentration, "concentration", 0, strict=True)
-    draws = np.random.default_rng(check_seed(rng)).beta(
-        concentration, concentration, (n, size * (size - 1) // 2)
-    )
+    draws = as_stream(rng).beta(concentration, concentration, (n, size * (size - 1) // 2))
     factors = np.zeros(shape)
     factors[:, np.tri(size, k=-1, dtype=bool)] = 2 * draws - 1
     unexplained = np.sqrt(1 - factors[..., :-1] ** 2).cumprod(axis=2)
@@ -85,7 +77,7 @@ def sample_with_spectrum(
             "of two or more non-negative numbers that average 1."
         )
     _shape(len(rows), size)
-    rng, rows = np.random.default_rng(check_seed(rng)), np.maximum(rows, 0)
+    rng, rows = as_stream(rng), np.maximum(rows, 0)
     rows /= rows.mean(axis=1, keepdims=True)
     matrices = to_correlation(
         np.stack([random_correlation.rvs(row, rng, tol=1e-9) for row in rows])

@@ -8,7 +8,8 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy.special import zeta
 
-from kfin.checks import Array, check_count
+from kfin.arrays import Array
+from kfin.checks import check_count
 from kfin.correlation.evaluation.features import (
     MIN_SIZE,
     cophenetic_correlations,

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from scipy.cluster.hierarchy import cophenet, linkage
 from scipy.special import entr
 
-from kfin.checks import Array
+from kfin.arrays import Array
 from kfin.finance.matrices import Matrices, as_correlations, batches, upper_entries
 from kfin.parallel import one_blas_thread, progress
 from kfin.rkhs.scaling import standardised

@@ -9,7 +9,8 @@ from sklearn.metrics import pairwise_distances_argmin_min, roc_auc_score
 from sklearn.model_selection import StratifiedKFold, cross_val_predict
 from threadpoolctl import threadpool_limits
 
-from kfin.checks import Array, ConvergenceError, Seed, check_limit, check_seed
+from kfin.arrays import Array, Mask
+from kfin.checks import ConvergenceError, check_limit
 from kfin.correlation.corpus import Corpus
 from kfin.correlation.elliptope.ordering import order_hierarchically
 from kfin.correlation.evaluation.features import MIN_SIZE, summary_features
@@ -17,6 +18,7 @@ from kfin.correlation.regimes import REGIMES, Names, as_regimes
 from kfin.finance.matrices import Matrices, as_correlations, upper_entries
 from kfin.results import Model
 from kfin.rkhs.scaling import Scaling, principal_axes
+from kfin.seeds import Seed, as_stream
 
 MAX_REAL_MATRICES = 30_000  # real matrices in one Scorer
 REPEATS = 10  # pairs of sets behind each mean distance
@@ -68,7 +70,7 @@ class Scorer(Model):
         self._scaling = Scaling.of(self.features.to_numpy())
         self._points = self._standardised(self.features)
         self._axes = principal_axes(self._points)[1][:, :2]
-        rng = np.random.default_rng(check_seed(rng))
+        rng = as_stream(rng)
         self._seed = int(rng.integers(2**31))
         halves = np.array([self._sets(real.regimes, 2, rng) for _ in range(REPEATS)])
         self._real_sets = halves[:, 0]
@@ -219,7 +221,7 @@ def wasserstein(first: Array, second: Array) -> float:
     return float(cost)
 
 
-def _members(regimes: Names, group: str) -> NDArray[np.bool_]:
+def _members(regimes: Names, group: str) -> Mask:
     return (regimes == group) | (group == "all")
 
 

@@ -9,12 +9,13 @@ import torch
 from numpy.typing import ArrayLike
 from torch import nn
 
-from kfin.checks import ConvergenceError, Seed, check_count, check_fitted, check_seed
+from kfin.checks import ConvergenceError, check_count
 from kfin.correlation.elliptope.ordering import order_hierarchically
 from kfin.correlation.torch_networks import export_weights, import_weights, seeded
 from kfin.finance.matrices import Matrices, as_correlations
 from kfin.parallel import progress
-from kfin.results import Model
+from kfin.results import Model, check_fitted
+from kfin.seeds import Seed, as_stream, check_seed
 from kfin.storage import storable
 
 _BATCH, _RATE = 32, 0.02
@@ -41,8 +42,6 @@ class SPDNet(Model):
     array(['low'], dtype='<U4')
     """
 
-    steps: int
-    rng: Seed
     size_: int
     classes_: list[Hashable]
     weights_: dict[str, np.ndarray]
@@ -52,7 +51,7 @@ class SPDNet(Model):
 
     def fit(self, matrices: Matrices, classes: ArrayLike) -> Self:
         """Learn the class of each of the (n, d, d) matrices."""
-        inputs, rng = _inputs(matrices), np.random.default_rng(self.rng)
+        inputs, rng = _inputs(matrices), as_stream(self.rng)
         codes, names = pd.factorize(_classes(classes, len(inputs)))
         if len(names) < 2:
             raise ValueError(f"classes holds only {names.tolist()}; pass two or more.")
@@ -74,7 +73,7 @@ class SPDNet(Model):
 
     def predict(self, matrices: Matrices) -> np.ndarray:
         """The likeliest class of each matrix."""
-        check_fitted(self, "weights_")
+        check_fitted(self)
         inputs = _inputs(matrices)
         if inputs.shape[-1] != self.size_:
             raise ValueError(

@@ -8,12 +8,14 @@ import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 from scipy.special import stdtrit
 
-from kfin.checks import Array, Seed, check_count, check_seed
+from kfin.arrays import Array
+from kfin.checks import check_count
 from kfin.correlation.elliptope.ordering import leaf_order
 from kfin.correlation.regimes import REGIMES, as_regimes
 from kfin.finance.matrices import Matrices, as_correlations, cholesky, to_correlation
-from kfin.parallel import map_jobs, one_blas_thread
+from kfin.parallel import blocks, map_jobs, one_blas_thread
 from kfin.results import ShownAsTable, draw
+from kfin.seeds import Seed, job_seeds
 
 LONG_ONLY = ("hierarchical risk parity", "inverse variance", "equal weight")
 ALLOCATIONS = (*LONG_ONLY, "minimum variance")
@@ -102,11 +104,8 @@ def allocation_study(
     stack = as_correlations(matrices, "matrices")
     labels = ["all"] * len(stack) if regimes is None else as_regimes(regimes, len(stack))
     trials = partial(_trials, window=check_count(window, "window", stack.shape[-1] + 1))
-    starts = range(0, len(stack), _TRIALS_PER_JOB)
-    seeds = np.random.default_rng(check_seed(rng)).integers(2**63, size=len(starts))
-    jobs = [
-        (stack[at : at + _TRIALS_PER_JOB], seed) for at, seed in zip(starts, seeds, strict=True)
-    ]
+    parts = [stack[rows] for rows in blocks(len(stack), _TRIALS_PER_JOB)]
+    jobs = list(zip(parts, job_seeds(rng, len(parts)), strict=True))
     results = np.concatenate(map_jobs(trials, jobs, n_jobs, "Trials"))
     index = pd.Index(labels, name="regime")
     return AllocationStudy(*(pd.DataFrame(results[:, k], index, list(ALLOCATIONS)) for k in (0, 1)))

@@ -9,7 +9,8 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike
 
-from kfin.checks import Array, Seed, check_count, check_limit, check_seed
+from kfin.arrays import Array
+from kfin.checks import check_count, check_limit
 from kfin.correlation.elliptope.nearest import nearest_correlation
 from kfin.correlation.elliptope.ordering import order_hierarchically
 from kfin.correlation.evaluation.features import MIN_SIZE
@@ -19,6 +20,8 @@ from kfin.correlation.regime_model import UNLABELLED, RegimeModel, training_regi
 from kfin.correlation.regimes import REGIMES, Names
 from kfin.correlation.torch_networks import export_weights, import_weights, seeded
 from kfin.finance.matrices import Matrices, as_correlations
+from kfin.parallel import blocks
+from kfin.seeds import Seed, as_stream
 from kfin.storage import storable
 
 MAX_GAN_VALUES = 16_000_000  # assets squared times width, in one CorrGAN
@@ -49,10 +52,6 @@ class CorrGAN(RegimeModel):
     (3, 8, 8)
     """
 
-    width: int
-    steps: int
-    device: str
-    rng: Seed
     seed: int | None
     weights_: dict[str, np.ndarray]
     stream_: np.random.Generator
@@ -63,9 +62,7 @@ class CorrGAN(RegimeModel):
         self.width, self.steps = check_count(width, "width"), check_count(steps, "steps")
         self.device, self.rng = str(device), rng
         # Drawn once, so that calling fit again after an interruption is the same run.
-        self.seed = (
-            None if rng is None else int(np.random.default_rng(check_seed(rng)).integers(2**63))
-        )
+        self.seed = None if rng is None else int(as_stream(rng).integers(2**63))
 
     def fit(
         self,
@@ -92,7 +89,7 @@ class CorrGAN(RegimeModel):
         )
         names, shares = training_regimes(regimes, len(stack))
         real, labels = torch.from_numpy(order_hierarchically(stack)).float(), _codes(names, shares)
-        stream = np.random.default_rng(self.rng)
+        stream = as_stream(self.rng)
         fresh = int(stream.integers(2**63))
         seed = fresh if self.seed is None else self.seed
         settings = {
@@ -126,7 +123,7 @@ class CorrGAN(RegimeModel):
             unit diagonal, but often not positive definite.
         """
         self._check_request(n)
-        rng = self.stream_ if rng is None else np.random.default_rng(check_seed(rng))
+        rng = as_stream(rng, self.stream_)
         labels = _codes(self._regimes(regime, n, rng), self.shares_)
         latents = torch.from_numpy(rng.standard_normal((n, LATENTS), np.float32))
         with seeded(0):
@@ -134,8 +131,7 @@ class CorrGAN(RegimeModel):
         import_weights(generator, self.weights_)
         generator.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         matrices = np.empty((n, self.size_, self.size_))
-        for start in range(0, n, BATCH):
-            rows = slice(start, start + BATCH)
+        for rows in blocks(n, BATCH):
             matrices[rows] = generator(latents[rows], labels[rows]).numpy()
         return np.asarray(nearest_correlation(matrices)) if project else matrices
 

@@ -6,10 +6,11 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from kfin.checks import Array, Seed, check_seed
+from kfin.arrays import Array
 from kfin.correlation.elliptope.ordering import order_hierarchically
 from kfin.correlation.regime_model import RegimeModel, training_regimes
 from kfin.finance.matrices import Matrices, as_correlations, to_correlation
+from kfin.seeds import Seed, as_stream
 from kfin.storage import storable
 
 
@@ -34,7 +35,7 @@ class ReplayGenerator(RegimeModel):
     def sample(self, n: int, regime: ArrayLike | None = None, rng: Seed = None) -> Array:
         """(n, d, d) matrices of one regime, of one regime each, or by default of all."""
         self._check_request(n)
-        rng = np.random.default_rng(check_seed(rng))
+        rng = as_stream(rng)
         names = self._regimes(regime, n, rng)
         matrices = np.empty((n, self.size_, self.size_))
         for name, held in self.matrices_.items():
@@ -67,7 +68,7 @@ class LogGaussianGenerator(RegimeModel):
     def sample(self, n: int, regime: ArrayLike | None = None, rng: Seed = None) -> Array:
         """(n, d, d) matrices of one regime, of one regime each, or by default of all."""
         self._check_request(n)
-        rng = np.random.default_rng(check_seed(rng))
+        rng = as_stream(rng)
         names = self._regimes(regime, n, rng)
         logs = np.empty((n, self.size_, self.size_))
         for name, held in self.logs_.items():

@@ -8,15 +8,8 @@ import pandas as pd
 import torch
 from numpy.typing import ArrayLike
 
-from kfin.checks import (
-    Array,
-    Seed,
-    check_count,
-    check_fitted,
-    check_limit,
-    check_result_size,
-    check_seed,
-)
+from kfin.arrays import Array
+from kfin.checks import check_count, check_limit, check_result_size
 from kfin.correlation.elliptope.level import check_level, finished
 from kfin.correlation.evaluation.features import MIN_SIZE
 from kfin.correlation.generation.market import simulate_market
@@ -25,7 +18,9 @@ from kfin.correlation.regime_model import RegimeModel, training_regimes
 from kfin.correlation.regimes import Names
 from kfin.finance.matrices import Matrices, as_correlations, batches
 from kfin.parallel import progress
+from kfin.results import check_fitted
 from kfin.rkhs.generation.generator import KernelGenerator
+from kfin.seeds import Seed, as_stream, check_seed
 from kfin.storage import load, storable
 
 MAX_GENERATED_ASSETS = 10_000  # assets in one matrix from a CorrelationGenerator
@@ -71,8 +66,6 @@ class CorrelationGenerator(RegimeModel):
     0.6
     """
 
-    steps: int
-    rng: Seed
     weights_: dict[str, np.ndarray]
     modes_: dict[str, list[tuple[float, KernelGenerator]]]
     levels_: dict[str, tuple[float, float]]
@@ -110,7 +103,7 @@ class CorrelationGenerator(RegimeModel):
                     f"matrices holds only {count}{name and f' of regime {name!r}'}; pass at least "
                     f"{_FEWEST_MATRICES}."
                 )
-        rng = np.random.default_rng(self.rng)
+        rng = as_stream(self.rng)
         targets = Targets(_pick_assets(stack, min(size, _TRAINING_ASSETS), rng))
         weights = train_market(targets, self.steps, rng)
         codes = {name: targets.codes[names == name] for name in shares}
@@ -151,12 +144,12 @@ class CorrelationGenerator(RegimeModel):
         size : int, optional
             Assets per matrix; by default as in training.
         """
-        check_fitted(self, "shares_")
+        check_fitted(self)
         size = self.size_ if size is None else check_count(size, "size", 2)
         check_limit(size, "size", MAX_GENERATED_ASSETS, "ask for fewer assets")
         check_result_size(check_count(n, "n"), max(size**2, CODE_SIZE))
         level = check_level(mean_correlation)
-        rng = self.stream_ if rng is None else np.random.default_rng(check_seed(rng))
+        rng = as_stream(rng, self.stream_)
         names = self._regimes(regime, n, rng)
         if level is None:
             codes = self._codes(names, rng)

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from kfin.checks import Array
+from kfin.arrays import Array
 from kfin.correlation.generation.market import fixed_weights, initial_weights, simulate_market
 from kfin.correlation.generation.market_summaries import summarise
 from kfin.parallel import progress

@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy.stats import truncnorm
 
-from kfin.checks import Array
+from kfin.arrays import Array
 from kfin.correlation.regimes import REGIMES, SHARPE_EDGES, Names
 from kfin.correlation.scenarios.constants import LevelLaw
 

@@ -5,7 +5,8 @@ from collections.abc import Hashable, Mapping
 import numpy as np
 from numpy.typing import ArrayLike
 
-from kfin.checks import Array, Seed, Table, check_count, check_limit, check_result_size, check_seed
+from kfin.arrays import Array, Table
+from kfin.checks import check_count, check_limit, check_result_size
 from kfin.correlation.elliptope.level import check_level, finished
 from kfin.correlation.regimes import Names, as_regimes
 from kfin.correlation.scenarios.constants import FITTED, Constants, Scatter
@@ -14,6 +15,7 @@ from kfin.correlation.scenarios.structure import Structure, steadied
 from kfin.data import Trust, as_history, rows_per_year
 from kfin.finance.matrices import batches, to_correlation
 from kfin.parallel import one_blas_thread, progress
+from kfin.seeds import Seed, as_stream
 
 MAX_SCENARIO_ASSETS = 5_000  # assets in one call of correlation_scenarios
 
@@ -67,7 +69,7 @@ def correlation_scenarios(
         raise ValueError("regime and mean_correlation both set the level; pass one of them.")
     returns, per_year = _returns(prices, kinds, trust)
     check_result_size(n, returns.shape[1], returns.shape[1])
-    rng = np.random.default_rng(check_seed(rng))
+    rng = as_stream(rng)
     if level is None:
         regimes = None if regime is None else as_regimes(regime, n)
         return forecast(returns, per_year, n, horizon, regimes, rng)

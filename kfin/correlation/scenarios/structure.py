@@ -7,7 +7,7 @@ import pandas as pd
 from scipy.cluster.hierarchy import cophenet, linkage
 from scipy.spatial.distance import squareform
 
-from kfin.checks import Array
+from kfin.arrays import Array
 from kfin.correlation.elliptope.level import FLOOR, finished
 from kfin.correlation.scenarios.constants import Blend
 from kfin.correlation.scenarios.outlook import decay

@@ -5,7 +5,7 @@ from itertools import combinations, permutations
 import numpy as np
 from numpy.linalg import norm
 
-from kfin.checks import Array
+from kfin.arrays import Array
 
 MOST_FIELDS = 16  # a table with more columns is one of assets
 MOST_PRICES = 8  # of one day: open, high, low and close, plain and adjusted

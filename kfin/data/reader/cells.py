@@ -19,10 +19,10 @@ import pyarrow.compute as pc
 import pyarrow.csv as arrow
 from numpy.typing import NDArray
 
+from kfin.arrays import Mask
 from kfin.checks import check_limit
 from kfin.data.reader.options import ReadOptions, settled_by
 
-Mask: TypeAlias = NDArray[np.bool_]
 Grid: TypeAlias = NDArray[np.object_]
 
 MAX_FILE_BYTES = 2_000_000_000  # bytes in one file of prices or scenarios

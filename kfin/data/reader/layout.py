@@ -9,7 +9,8 @@ from functools import lru_cache
 import numpy as np
 import pandas as pd
 
-from kfin.data.reader.cells import Cells, Grid, Mask, Sheet, matches
+from kfin.arrays import Mask
+from kfin.data.reader.cells import Cells, Grid, Sheet, matches
 from kfin.data.reader.dates import COMPACT, DATE, DIGITS, UNIX, YEAR_FIRST
 from kfin.data.reader.numerals import MISSING, NUMBER, mark_shown
 from kfin.data.reader.options import ReadOptions

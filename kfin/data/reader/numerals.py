@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from kfin.checks import Array
+from kfin.arrays import Array
 from kfin.data.reader.cells import HEAD_ROWS, Cells, Grid, matches
 from kfin.data.reader.options import settled_by
 

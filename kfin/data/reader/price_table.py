@@ -6,7 +6,8 @@ from contextlib import suppress
 import numpy as np
 import pandas as pd
 
-from kfin.checks import Array, check_limit
+from kfin.arrays import Array
+from kfin.checks import check_limit
 from kfin.data.reader.bars import one_asset
 from kfin.data.reader.cells import Cells, Sheet, matches
 from kfin.data.reader.dates import DATE, DIGITS, parse_dates

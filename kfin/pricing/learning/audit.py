@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import betaincinv
 
-from kfin.checks import Array
+from kfin.arrays import Array
 from kfin.pricing.calls import failed_rows
 from kfin.pricing.learning.design import Shape, choose_checks
 from kfin.pricing.learning.noise import NOISES, split_error

@@ -1,6 +1,5 @@
 """Where to call a pricer."""
 
-import copy
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Annotated
@@ -8,7 +7,7 @@ from typing import Annotated
 import numpy as np
 from scipy.special import ndtri
 
-from kfin.checks import Array, Seed, check_seed
+from kfin.arrays import Array
 from kfin.rkhs.kernels import expand, gram
 from kfin.rkhs.levels import few_values
 from kfin.rkhs.points import uniform_points
@@ -25,11 +24,6 @@ _POOL = 10_000  # scenarios among which the paper's designs choose
 _GRID_VALUES = 5  # from so many on, a column of few values may be a grid of prices
 _LOG_SPREAD = 0.7  # a positive column whose logs spread wider comes near 0, as a rate does
 _OUTER_CHECKS, _OUTER_SHARE = 0.3, 0.1  # so many of the checks go to so many outlying scenarios
-
-
-def stream(rng: Seed) -> np.random.Generator:
-    """Draws that are the same at every fit, even unseeded, so that it finds its calls kept."""
-    return np.random.default_rng(0 if rng is None else copy.deepcopy(check_seed(rng)))
 
 
 def switches(scenarios: Array, time: int | None) -> list[int]:

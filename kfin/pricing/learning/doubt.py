@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import cholesky, solve_triangular
 
-from kfin.checks import Array
+from kfin.arrays import Array
 from kfin.rkhs.kernels import gram, squared_distances
 from kfin.rkhs.regression import KernelRegressor
 

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from kfin.checks import Array
+from kfin.arrays import Array
 from kfin.pricing.calls import failed_rows
 from kfin.pricing.learning.audit import (
     CHECK_SHARE,

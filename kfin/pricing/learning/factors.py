@@ -10,7 +10,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from kfin.checks import Array
+from kfin.arrays import Array
 from kfin.pricing.learning.design import Shape
 from kfin.pricing.paid import PaidCalls, Purse
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from kfin.checks import Array
+from kfin.arrays import Array
 from kfin.rkhs.regression import KernelRegressor
 
 # Places along a line. They are uneven, so that rounding errors cannot fall into step.

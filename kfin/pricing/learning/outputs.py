@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kfin.checks import Array, Table, as_matrix
+from kfin.arrays import Array, Table, as_matrix
 from kfin.parallel import progress
 from kfin.rkhs.regression import KernelRegressor
 from kfin.storage import storable

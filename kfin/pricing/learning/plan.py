@@ -6,8 +6,9 @@ from itertools import chain
 
 import numpy as np
 
-from kfin.checks import Array, check_count
-from kfin.parallel import map_jobs, one_blas_thread, progress
+from kfin.arrays import Array
+from kfin.checks import check_count
+from kfin.parallel import blocks, map_jobs, one_blas_thread, progress
 from kfin.pricing.learning.design import Shape
 from kfin.pricing.learning.doubt import Offer, share_out
 from kfin.pricing.learning.factors import Probes, find_factors, probes
@@ -210,7 +211,7 @@ class BookStudy:
 
     def _fit(self, numbers: Sequence[int]) -> None:
         samples = [self.studies[number].samples(self.scenarios) for number in numbers]
-        jobs = [samples[first : first + _FITS] for first in range(0, len(samples), _FITS)]
+        jobs = [samples[part] for part in blocks(len(samples), _FITS)]
         models = chain(*map_jobs(_fit_trades, jobs, self.purse.n_jobs, "Fitting"))
         for number, model in zip(numbers, models, strict=True):
             study = self.studies[number]

@@ -7,8 +7,8 @@ from typing import Annotated, NamedTuple
 import numpy as np
 from scipy.spatial import KDTree
 
-from kfin.checks import Array
-from kfin.parallel import one_blas_thread
+from kfin.arrays import Array
+from kfin.parallel import blocks, one_blas_thread
 from kfin.pricing.learning.design import Shape
 from kfin.storage import storable
 
@@ -117,12 +117,12 @@ class Region:
     @one_blas_thread
     def holds(self, points: Array, slopes: bool = False) -> np.ndarray:
         """(N,) booleans: where prices are vouched for, and with `slopes`, Greeks too."""
-        inside, size = np.empty(len(points), dtype=bool), 1 + _BATCH_VALUES // len(self.low)
-        for start in range(0, len(points), size):
-            batch = points[start : start + size]
+        inside = np.empty(len(points), dtype=bool)
+        for rows in blocks(len(points), _BATCH_VALUES // len(self.low)):
+            batch = points[rows]
             reach = np.vstack([batch.T, self.axes.T @ batch.T])
             between = ((reach >= self.low[:, None]) & (reach <= self.high[:, None])).all(axis=0)
-            inside[start : start + size] = between & (self.shape.radii(batch) <= self.radius)
+            inside[rows] = between & (self.shape.radii(batch) <= self.radius)
         for column, levels in self.shape.levels.items():
             inside &= np.isin(points[:, column], levels)
         for misses in self.slope_misses if slopes else self.misses:

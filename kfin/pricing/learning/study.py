@@ -7,7 +7,7 @@ from itertools import combinations
 
 import numpy as np
 
-from kfin.checks import Array
+from kfin.arrays import Array
 from kfin.pricing.learning.design import Shape
 from kfin.pricing.learning.doubt import Doubt, evidence
 from kfin.pricing.learning.noise import split_error

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.optimize import brentq
 
-from kfin.checks import Array
+from kfin.arrays import Array
 from kfin.pricing.reverse.level_sets import NEARER, LevelSets, Searches
 from kfin.pricing.reverse.space import TINY, length, unit
 

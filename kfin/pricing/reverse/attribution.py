@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from kfin.checks import Array
+from kfin.arrays import Array
 from kfin.pricing.reverse.level_sets import LevelSets, Searches
 from kfin.pricing.reverse.space import TINY, length
 

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kfin.checks import Array
+from kfin.arrays import Array
 from kfin.pricing.book import BookSurrogate
 from kfin.pricing.calls import failed_rows
 from kfin.pricing.paid import refuse_failures

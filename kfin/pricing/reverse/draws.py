@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from kfin.checks import Array, ConvergenceError
+from kfin.arrays import Array
+from kfin.checks import ConvergenceError
 from kfin.pricing.reverse.at_least import Goal
 from kfin.pricing.reverse.level_sets import LevelSets, least_move
 from kfin.pricing.reverse.space import length

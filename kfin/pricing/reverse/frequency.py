@@ -6,7 +6,7 @@ count is corrected by a random sample of each stratum, which grows where the cou
 
 import numpy as np
 
-from kfin.checks import Array
+from kfin.arrays import Array
 from kfin.pricing.paid import refuse_failures
 from kfin.pricing.reverse.surfaces import Surface
 

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy.optimize import brentq
 
-from kfin.checks import Array, Labels
+from kfin.arrays import Array, Labels, labelled
 from kfin.pricing.paid import Purse, refuse_failures
 from kfin.pricing.reverse.at_least import AtLeast, Goal
 from kfin.pricing.reverse.attribution import factor_parts
@@ -20,7 +20,6 @@ from kfin.pricing.reverse.result import StressResult, Values
 from kfin.pricing.reverse.search import StressSearch
 from kfin.pricing.reverse.space import TINY, length
 from kfin.pricing.reverse.surfaces import Surface, TradesSurface
-from kfin.results import labelled
 
 if TYPE_CHECKING:
     from kfin.pricing.reverse.model import ReverseStress

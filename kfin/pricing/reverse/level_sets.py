@@ -9,7 +9,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from kfin.checks import Array
+from kfin.arrays import Array
 from kfin.pricing.reverse.space import TINY, ScenarioSpace, length
 from kfin.pricing.reverse.surfaces import Surface
 

@@ -7,7 +7,8 @@ from typing import TypeAlias, TypeVar
 
 import numpy as np
 
-from kfin.checks import Array, check_choice, check_number
+from kfin.arrays import Array
+from kfin.checks import check_choice, check_number
 from kfin.data.screen import KINDS
 from kfin.rkhs.levels import few_values
 

@@ -2,28 +2,25 @@
 
 from collections.abc import Hashable, Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, Annotated, Any, Self
+from typing import Annotated, Any, Self
 
 import numpy as np
 import pandas as pd
 
-from kfin.checks import (
+from kfin.arrays import (
     Array,
-    Seed,
+    Row,
     Table,
     as_finite,
     as_matrix,
-    check_count,
-    check_fitted,
-    check_limit,
-    check_result_size,
-    check_seed,
+    as_row,
     column_labels,
+    labelled,
     match_columns,
 )
+from kfin.checks import check_count, check_limit, check_result_size
 from kfin.pricing.book import BookSurrogate
 from kfin.pricing.calls import Pricer, check_pricer, table_prices
-from kfin.pricing.learning.design import stream
 from kfin.pricing.paid import Cache, PaidCalls, Purse, checked_calls, refuse_failures
 from kfin.pricing.reverse.design import (
     MAX_DISTANCE,
@@ -45,11 +42,9 @@ from kfin.pricing.reverse.surfaces import (
     Surface,
     TradesSurface,
 )
-from kfin.results import Model, draw, labelled
+from kfin.results import Model, Picture, check_fitted, draw, once_fitted
+from kfin.seeds import Seed, as_stream, repeatable
 from kfin.storage import storable
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 MAX_STRESS_COLUMNS = 5_000  # risk factors in a reverse stress test
 MAX_STRESS_TARGETS = 100_000  # targets in one reverse stress test
@@ -114,13 +109,6 @@ class ReverseStress(Model):
            [ 89.]])
     """
 
-    bounds: Mapping[Hashable, Interval] | pd.Series | pd.DataFrame | None
-    fixed: Mapping[Hashable, float] | pd.Series | None
-    origin: Table | Mapping[Hashable, float] | None
-    kinds: Mapping[Hashable, str] | pd.Series | None
-    checks: int
-    n_jobs: int | None
-    rng: Seed
     columns_: list[Hashable] | None
     instruments_: list[Hashable] | None
     is_scalar_: bool
@@ -145,10 +133,10 @@ class ReverseStress(Model):
         self,
         pricer: Pricer | BookSurrogate | None,
         *,
-        bounds: Mapping[Hashable, Interval] | None = None,
-        fixed: Mapping[Hashable, float] | None = None,
-        origin: Table | Mapping[Hashable, float] | None = None,
-        kinds: Mapping[Hashable, str] | None = None,
+        bounds: Mapping[Hashable, Interval] | pd.Series | pd.DataFrame | None = None,
+        fixed: Mapping[Hashable, float] | pd.Series | None = None,
+        origin: Row | None = None,
+        kinds: Mapping[Hashable, str] | pd.Series | None = None,
         checks: int = CHECKS,
         cache: Cache = None,
         n_jobs: int | None = 1,
@@ -160,7 +148,7 @@ class ReverseStress(Model):
         if isinstance(pricer, Mapping):
             raise ValueError("pricer is a dict; pass BookSurrogate(trades).fit(scenarios).")
         if isinstance(pricer, BookSurrogate):
-            check_fitted(pricer, "positions_")
+            check_fitted(pricer)
         elif pricer is not None:
             check_pricer(pricer)
 
@@ -190,7 +178,9 @@ class ReverseStress(Model):
         limits = read_limits(table, labels, self.kinds, self.bounds, self.fixed, inside)
         space = ScenarioSpace.of(table, limits)
         table = np.where(space.scale > 0, table, space.centre)
-        origin, rng = self._read_origin(table, space, columns), stream(self.rng)
+        mean = space.snap(np.where(space.scale > 0, table.mean(axis=0), space.centre)[None])
+        origin = as_row(mean if self.origin is None else self.origin, "origin", columns, width)
+        rng = repeatable(self.rng)
         starts, known = design(space, reach(space, inside), rng)
         purse, calls = Purse(n_jobs=self.n_jobs), None
         if callable(self.pricer):
@@ -219,17 +209,6 @@ class ReverseStress(Model):
         self.calls_, self.n_calls_ = calls, purse.paid
         self.seed_, self.stream_ = int(rng.integers(2**31)), rng
         return self
-
-    def _read_origin(
-        self, table: Array, space: ScenarioSpace, columns: list[Hashable] | None
-    ) -> Array:
-        if self.origin is None:
-            return space.snap(np.where(space.scale > 0, table.mean(axis=0), space.centre)[None])[0]
-        given = pd.Series(self.origin) if isinstance(self.origin, Mapping) else self.origin
-        origin = as_finite(match_columns(given, columns, "origin"), "origin")
-        if origin.shape not in ((len(space.centre),), (1, len(space.centre))):
-            raise ValueError(f"origin has shape {origin.shape}; pass {len(space.centre)} values.")
-        return origin.flatten()
 
     def _surfaces(self, purse: Purse) -> tuple[Surface, Surface]:
         """The surrogate and the real thing, once the pricer is known to be the one fitted."""
@@ -260,7 +239,7 @@ class ReverseStress(Model):
         return Inquiry(self, *self._surfaces(purse), purse)
 
     def _read(self, targets: Table, name: str) -> Array:
-        check_fitted(self, "tolerance_")
+        check_fitted(self)
         rows = _read_targets(targets, len(self.spread_), self.instruments_, name)
         check_result_size(8, rows.size, len(self.origin_))
         return rows / self.spread_
@@ -289,7 +268,7 @@ class ReverseStress(Model):
 
     def worst_loss(self, distances: Table) -> StressResult:
         """The scenario of least value within each of the Mahalanobis `distances`."""
-        check_fitted(self, "tolerance_")
+        check_fitted(self)
         if len(self.spread_) > 1:
             raise ValueError("worst_loss needs one value per scenario; sum the instruments first.")
         space, limits = self.space_, np.atleast_1d(as_finite(distances, "distances"))
@@ -312,7 +291,7 @@ class ReverseStress(Model):
         """
         level, n = self._read(target, "target"), check_count(n, "n")
         check_result_size(16, n, level.size, len(self.origin_))
-        draws = self.stream_ if rng is None else np.random.default_rng(check_seed(rng))
+        draws = as_stream(rng, self.stream_)
         inquiry = self._inquiry()
         goals, exact = inquiry.goals(level), inquiry.exact
         best = replace(inquiry.closest(goals), targets=level)
@@ -327,10 +306,9 @@ class ReverseStress(Model):
         scenarios = self.space_.scenarios(points)
         return scenarios if self.columns_ is None else labelled(scenarios, None, self.columns_)
 
+    @once_fitted
     def summary(self) -> pd.DataFrame:
         """Each risk factor: its origin, how it moves, and the limits of the search."""
-        if not hasattr(self, "space_"):
-            return super().summary()
         space = self.space_
         moves = np.where(space.logs, "in logs", "in levels").astype(object)
         moves[list(space.choices)], moves[space.low == space.high] = "among its values", "fixed"
@@ -338,10 +316,10 @@ class ReverseStress(Model):
         table = {"origin": self.origin_, "deviation": deviation, "moves": moves}
         return pd.DataFrame(table | {"low": space.low, "high": space.high}, self.columns_)
 
-    def plot(self, result: StressResult, drawn: Table | None = None) -> "Axes":
+    def plot(self, result: StressResult, drawn: Table | None = None) -> Picture:
         """The surrogate's value over the two factors that matter most to `result`, with its
         answers and any scenarios `drawn` by `sample`."""
-        check_fitted(self, "tolerance_")
+        check_fitted(self)
         surrogate = self.surrogate_ or self._surfaces(Purse())[0]
         return draw("reverse_stress.loss_map", surrogate.prices, self.scenarios_, result, drawn)
 

@@ -1,14 +1,14 @@
 """What a reverse stress test returns."""
 
-import html
 from dataclasses import dataclass
 from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
 
-from kfin.checks import Array, check_choice, check_count
-from kfin.results import ShownAsTable, as_html, as_text, draw
+from kfin.arrays import Array
+from kfin.checks import check_choice, check_count
+from kfin.results import ShownAsTable, draw
 
 Values: TypeAlias = Array | pd.Series | pd.DataFrame
 
@@ -141,18 +141,10 @@ class StressResult(ShownAsTable):
         """The moves that matter most, and the PnL by factor, and for a book by desk and trade."""
         return draw("reverse_stress.story", self)
 
-    def _shown(self) -> dict[str, pd.DataFrame]:
-        tables = {"": self.summary()}
+    def _shown(self) -> list[pd.DataFrame | str]:
+        shown = [self.summary()]
         for by in ("factor", "desk", "trade") if self.trades is not None else ("factor",):
             count = min(_SHOWN_PARTS, self.parts(by).shape[1])
             if len(story := self.story(by, count).head(_SHOWN_ANSWERS * count)):
-                tables[f"By {by}, largest first. Origin: {self.origin_name}."] = story
-        return tables
-
-    def __repr__(self) -> str:
-        return "\n\n".join(f"{title}\n{as_text(t)}" for title, t in self._shown().items())[1:]
-
-    def _repr_html_(self) -> str:
-        return "".join(
-            f"<p>{html.escape(title)}</p>{as_html(t)}" for title, t in self._shown().items()
-        )
+                shown += [f"\nBy {by}, largest first. Origin: {self.origin_name}.", story]
+        return shown

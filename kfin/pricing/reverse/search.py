@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from kfin.checks import Array
+from kfin.arrays import Array
 from kfin.pricing.reverse.level_sets import NEARER, LevelSets, Searches
 from kfin.pricing.reverse.space import TINY, length
 

@@ -7,7 +7,7 @@ from typing import Annotated, NamedTuple, Self
 import numpy as np
 from scipy.optimize import brentq, nnls
 
-from kfin.checks import Array
+from kfin.arrays import Array
 from kfin.pricing.reverse.limits import Limits
 from kfin.rkhs.levels import snap
 from kfin.rkhs.scaling import Scaling, principal_axes

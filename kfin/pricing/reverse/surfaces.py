@@ -6,7 +6,8 @@ from typing import Annotated, ClassVar, Protocol, Self
 
 import numpy as np
 
-from kfin.checks import Array
+from kfin.arrays import Array
+from kfin.parallel import blocks
 from kfin.pricing.book import BookSurrogate
 from kfin.pricing.learning.noise import measure_noise
 from kfin.pricing.paid import Purse
@@ -51,9 +52,8 @@ class PricerSurface:
         columns = columns if self.columns is None else np.intersect1d(columns, self.columns)
         # Bump towards the wider side: the pricer may not be defined past a bound.
         steps[space.high - scenarios < np.minimum(steps, scenarios - space.low)] *= -1
-        deltas, batch = np.zeros((*prices.shape, width)), max(1, _BUMPED_VALUES // width**2)
-        for start in range(0, len(scenarios) if len(columns) else 0, batch):
-            rows = slice(start, start + batch)
+        deltas = np.zeros((*prices.shape, width))
+        for rows in blocks(len(scenarios) if len(columns) else 0, _BUMPED_VALUES // width**2):
             bumped = scenarios[rows, None] + steps[rows, None] * np.eye(width)[columns]
             moved = self.prices(bumped.reshape(-1, width)).reshape(*bumped.shape[:2], -1)
             changes = (moved - prices[rows, None]).transpose(0, 2, 1)

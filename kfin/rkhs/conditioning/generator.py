@@ -7,30 +7,18 @@ from typing import Annotated, Self
 import numpy as np
 import pandas as pd
 
-from kfin.checks import (
-    Array,
-    Seed,
-    Table,
-    as_finite,
-    as_matrix,
-    check_choice,
-    check_count,
-    check_fitted,
-    check_limit,
-    check_result_size,
-    check_seed,
-    column_labels,
-    match_rows,
-)
-from kfin.parallel import one_blas_thread
-from kfin.results import Model, labelled
+from kfin.arrays import Array, Table, as_finite, as_matrix, column_labels, labelled, match_rows
+from kfin.checks import check_choice, check_count, check_limit, check_result_size
+from kfin.parallel import blocks, one_blas_thread
+from kfin.results import Model, check_fitted, once_fitted
 from kfin.rkhs.conditioning.laws import LocalLaw, ResidualLaw, fit_law, fit_local
 from kfin.rkhs.conditioning.ridge import Conditions
-from kfin.rkhs.kernel_map import KernelMap
+from kfin.rkhs.kernel_map import KernelMap, check_point_count
 from kfin.rkhs.levels import codes, snap
-from kfin.rkhs.permutations import check_point_count, transport_permutation
+from kfin.rkhs.permutations import transport_permutation
 from kfin.rkhs.points import normal_points
 from kfin.rkhs.scaling import Scaling
+from kfin.seeds import Seed, as_stream, check_seed
 from kfin.storage import storable
 
 METHODS = ("residual", "triangular", "paper", "nadaraya_watson")
@@ -110,9 +98,6 @@ class ConditionalGenerator(Model):
     (2, 500, 1)
     """
 
-    method: str
-    latent: str
-    rng: Seed
     conditions_: list[Hashable] | None
     columns_: list[Hashable] | None
     n_rows_: int
@@ -143,7 +128,7 @@ class ConditionalGenerator(Model):
             inputs, outputs = (table[X.index.argsort(kind="stable")] for table in (inputs, outputs))
         check_limit(count, "The number of rows", MAX_CONDITIONAL_ROWS, "pass a subsample")
         check_limit(total, "The number of columns", MAX_CONDITIONAL_COLUMNS, "pass fewer")
-        rng, encoder = np.random.default_rng(self.rng), None
+        rng, encoder = as_stream(self.rng), None
         x_scaling, y_scaling = Scaling.of(inputs), Scaling.of(outputs)
         positive = (outputs.min(axis=0) >= 0) & (self.method == "residual")
         skews = np.mean(y_scaling.standardise(outputs)[:, positive] ** 3, axis=0)
@@ -181,10 +166,9 @@ class ConditionalGenerator(Model):
         self.levels_ = codes(outputs) if self.method == "residual" else {}
         return self
 
+    @once_fitted
     def summary(self) -> pd.DataFrame:
         """For each output, the conditions that its mean, its scale and its noise depend on."""
-        if not hasattr(self, "law_"):
-            return super().summary()
         names, law = pd.Index(self.conditions_ or range(len(self.x_scaling_.mean))), self.law_
         noise = law.noise if isinstance(law, ResidualLaw) else law
         steps = {}
@@ -197,7 +181,7 @@ class ConditionalGenerator(Model):
         return pd.DataFrame(steps, self.columns_).assign(positive=self.lowest_ >= 0)
 
     def _encode(self, x: Table) -> Array:
-        check_fitted(self, "law_")
+        check_fitted(self)
         width = len(self.x_scaling_.mean)
         if isinstance(x, pd.Series) and width > 1:
             x = x.to_frame().T
@@ -212,9 +196,8 @@ class ConditionalGenerator(Model):
         check_result_size(len(points), *shape)
         result = np.empty((len(points), *shape))
         load = max(self.n_rows_, _QUADRATURE_POINTS) * shape[-1] + result[0].size
-        size = max(1, _BLOCK_VALUES // load)
-        for start in range(0, len(points), size):
-            result[start : start + size] = work(points[start : start + size])
+        for rows in blocks(len(points), _BLOCK_VALUES // load):
+            result[rows] = work(points[rows])
         return result
 
     def _in_units(self, values: Array) -> Array:
@@ -225,7 +208,7 @@ class ConditionalGenerator(Model):
     def sample(self, x: Table, n: int, rng: Seed = None) -> Array:
         """`n` draws for each row of the (M, Dx) conditions `x`: (M, n, Dy), in the order of Y."""
         points, n = self._encode(x), check_count(n, "n")
-        generator = self.stream_ if rng is None else np.random.default_rng(check_seed(rng))
+        generator = as_stream(rng, self.stream_)
         draws = self._in_blocks(
             points, lambda block: self.law_.sample(block, n, generator), n, len(self.lowest_)
         )

@@ -7,8 +7,8 @@ from typing import Annotated
 import numpy as np
 from scipy.linalg import eigh
 
-from kfin.checks import Array
-from kfin.rkhs.conditioning.ridge import Conditions, Indices
+from kfin.arrays import Array, Indices
+from kfin.rkhs.conditioning.ridge import Conditions
 from kfin.rkhs.conditioning.trend import (
     ConditionalMean,
     ConditionalScale,

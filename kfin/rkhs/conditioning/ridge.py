@@ -1,19 +1,15 @@
 """Kernel ridge regression on noisy rows, and the left-out errors by which every fit is judged."""
 
 from collections.abc import Iterator
-from typing import TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.linalg import solve_triangular
 from scipy.special import ndtri
 
-from kfin.checks import Array
+from kfin.arrays import Array, Indices
 from kfin.rkhs.kernels import profile, squared_distances
 from kfin.rkhs.scaling import standardised
 from kfin.rkhs.solve import pick_centres
-
-Indices: TypeAlias = NDArray[np.intp]
 
 _CENTRES = (100, 400)  # the fewest and the most
 _BASIS_VALUES = 2_000_000  # rows times centres: 16 MB for each length scale

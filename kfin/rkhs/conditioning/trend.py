@@ -8,8 +8,8 @@ from typing import Annotated
 import numpy as np
 from scipy.linalg import solve_triangular
 
-from kfin.checks import Array
-from kfin.rkhs.conditioning.ridge import STANDARD_ERRORS, Conditions, Indices, left_out
+from kfin.arrays import Array, Indices
+from kfin.rkhs.conditioning.ridge import STANDARD_ERRORS, Conditions, left_out
 from kfin.rkhs.kernels import expand
 from kfin.rkhs.scaling import Scaling
 from kfin.storage import storable

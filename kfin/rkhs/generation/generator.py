@@ -2,32 +2,20 @@
 
 from collections.abc import Hashable
 from contextlib import nullcontext
-from copy import copy
 from typing import Annotated, Self
 
 import numpy as np
 import pandas as pd
 
-from kfin.checks import (
-    Array,
-    Seed,
-    Table,
-    as_matrix,
-    check_choice,
-    check_count,
-    check_fitted,
-    check_limit,
-    check_result_size,
-    check_seed,
-    column_labels,
-)
+from kfin.arrays import Array, Table, as_matrix, column_labels
+from kfin.checks import check_choice, check_count, check_limit, check_result_size
 from kfin.compiled import over_row_blocks
 from kfin.parallel import one_blas_thread
-from kfin.results import Model
+from kfin.results import Model, check_fitted, once_fitted
 from kfin.rkhs.generation.restoration import Component, Marginals, Moments, Radius, Step
 from kfin.rkhs.kernel_map import KernelMap, check_point_count, energy_matrix
-from kfin.rkhs.kernels import KERNELS
 from kfin.rkhs.levels import codes, snap
+from kfin.rkhs.loops import KERNELS
 from kfin.rkhs.permutations import (
     COSTS,
     Permutation,
@@ -37,7 +25,8 @@ from kfin.rkhs.permutations import (
 )
 from kfin.rkhs.points import normal_points, standard_normals
 from kfin.rkhs.scaling import Scaling, principal_axes
-from kfin.storage import storable
+from kfin.seeds import Seed, as_stream, check_seed
+from kfin.storage import refitting, storable
 
 MAX_GENERATOR_COLUMNS = 5_000  # columns of a KernelGenerator's data
 
@@ -94,11 +83,6 @@ class KernelGenerator(Model):
     True
     """
 
-    method: str
-    latent_dim: int | None
-    cost: str
-    kernel: str
-    rng: Seed
     stream_: np.random.Generator
     columns_: list[Hashable] | None
     scaling_: Scaling
@@ -132,17 +116,16 @@ class KernelGenerator(Model):
         check_limit(width, "The number of columns of Y", MAX_GENERATOR_COLUMNS, "pass fewer")
         if (self.latent_dim or 0) > width:
             raise ValueError(f"latent_dim is {self.latent_dim}; pass at most Y's {width} columns.")
-        new = copy(self)  # so that a fit that fails leaves this model whole
-        new.stream_ = np.random.default_rng(self.rng)
-        new.columns_, new.scaling_, new.steps_ = column_labels(Y), Scaling.of(data), []
-        new.levels_ = {} if self.method == "literal" else codes(data)
-        standard = new.scaling_.standardise(data)
-        if self.method == "literal" or not standard.any():
-            new._fit_literal(standard if standard.any() else standard[:2])
-        else:
-            with one_blas_thread if width < _THREADED_COLUMNS else nullcontext():
-                new._fit_restored(standard)
-        vars(self).update(vars(new))
+        is_threaded = self.method == "literal" or width >= _THREADED_COLUMNS
+        with refitting(self), nullcontext() if is_threaded else one_blas_thread:
+            self.stream_, self.steps_ = as_stream(self.rng), []
+            self.columns_, self.scaling_ = column_labels(Y), Scaling.of(data)
+            self.levels_ = {} if self.method == "literal" else codes(data)
+            standard = self.scaling_.standardise(data)
+            if self.method == "literal" or not standard.any():
+                self._fit_literal(standard if standard.any() else standard[:2])
+            else:
+                self._fit_restored(standard)
         return self
 
     def _pair(self, points: Array, dimension: int) -> Array:
@@ -237,7 +220,7 @@ class KernelGenerator(Model):
 
     def transform(self, latent: Table) -> Array | pd.DataFrame:
         """The (n, D) draws that (n, `latent_dim_`) standard normal points map to."""
-        check_fitted(self, "map_")
+        check_fitted(self)
         points = as_matrix(latent, "latent", width=self.latent_dim_)
         check_result_size(len(points), len(self.scaling_.mean))
         draws = self._generate(points.copy())
@@ -247,15 +230,14 @@ class KernelGenerator(Model):
 
     def sample(self, n: int, rng: Seed = None) -> Array | pd.DataFrame:
         """(n, D) independent draws: a DataFrame if the data was one."""
-        check_fitted(self, "map_")
+        check_fitted(self)
         check_result_size(count := check_count(n, "n"), len(self.scaling_.mean))
-        stream = np.random.default_rng(self.stream_ if rng is None else check_seed(rng))
+        stream = as_stream(rng, self.stream_)
         return self._generate(standard_normals(count, self.latent_dim_, stream))
 
+    @once_fitted
     def summary(self) -> pd.DataFrame:
         """A row per column of the data, with its mean and its standard deviation."""
-        if not hasattr(self, "map_"):
-            return super().summary()
         return pd.DataFrame({"mean": self.scaling_.mean, "std": self.scaling_.scale}, self.columns_)
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import expit
 
-from kfin.checks import Array
+from kfin.arrays import Array
 from kfin.compiled import compiled
 from kfin.storage import storable
 

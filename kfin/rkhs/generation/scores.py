@@ -5,7 +5,7 @@ import pandas as pd
 from scipy.spatial import KDTree
 from scipy.stats import kurtosis
 
-from kfin.checks import Array, Table, as_matrix, column_labels
+from kfin.arrays import Array, Table, as_matrix, column_labels
 
 
 def _tail_mean(values: Array, share: float) -> float:

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from kfin.checks import Array
+from kfin.arrays import Array
+from kfin.parallel import blocks
 from kfin.rkhs.kernels import Term, profile, squared_distances
 from kfin.rkhs.regression.metric import Block, Lifted, Metric
 
@@ -21,10 +22,10 @@ def _moments(kernel: str, places: Array, term: Term, order: int) -> list[Array]:
 
     tables = [powers(term.weights, n).reshape(-1, count).T for n in range(order + 1) if is_tabled]
     step = max(_TILE_VALUES // count, len(affine) ** order) if is_tabled else 1
-    for start in range(0, len(places), step):
-        squared = squared_distances(places[start : start + step], term.places.T)
+    for part in blocks(len(places), step):
+        squared = squared_distances(places[part], term.places.T)
         for n, out in enumerate(sums):
-            values, rows = profile(kernel, squared, n), out[start : start + step]
+            values, rows = profile(kernel, squared, n), out[part]
             if is_tabled:
                 np.dot(values, tables[n], out=rows.reshape(len(rows), -1))
             elif n:

@@ -7,7 +7,7 @@ from typing import Annotated, Self
 import numpy as np
 from scipy.linalg import cho_solve
 
-from kfin.checks import Array
+from kfin.arrays import Array
 from kfin.rkhs.kernels import MANY_OUTPUTS, WIDE, KernelSum, Term, expand, gram
 from kfin.rkhs.regression.derivatives import derivative
 from kfin.rkhs.regression.metric import Lifted, Metric

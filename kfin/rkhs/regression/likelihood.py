@@ -6,7 +6,7 @@ from itertools import accumulate, pairwise
 
 import numpy as np
 
-from kfin.checks import Array
+from kfin.arrays import Array
 from kfin.rkhs.regression.metric import Block, Metric
 from kfin.rkhs.regression.solvers import System
 

@@ -17,7 +17,7 @@ from typing import Annotated, Self
 
 import numpy as np
 
-from kfin.checks import Array
+from kfin.arrays import Array
 from kfin.rkhs import loops
 from kfin.rkhs.kernels import WIDE, gram, kernel_number, plain
 from kfin.storage import storable

@@ -10,24 +10,22 @@ import pandas as pd
 from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
 from sklearn.utils.validation import check_is_fitted, check_X_y, validate_data
 
-from kfin.checks import (
+from kfin.arrays import (
     Array,
     Table,
     as_finite,
     as_matrix,
-    check_choice,
-    check_count,
-    check_limit,
-    check_number,
-    check_result_size,
     column_labels,
+    labelled_like,
     match_columns,
     match_rows,
 )
+from kfin.checks import check_choice, check_count, check_limit, check_number, check_result_size
 from kfin.compiled import over_row_blocks
 from kfin.parallel import progress
-from kfin.results import labelled
-from kfin.rkhs.kernels import BLOCK_VALUES, KERNELS, MANY_OUTPUTS, THREAD_ROWS, plain
+from kfin.results import Model, once_fitted
+from kfin.rkhs.kernels import BLOCK_VALUES, MANY_OUTPUTS, THREAD_ROWS, plain
+from kfin.rkhs.loops import KERNELS
 from kfin.rkhs.regression.expansion import Expansion
 from kfin.rkhs.regression.samples import Samples, Trend
 from kfin.rkhs.regression.structures import Settings
@@ -44,7 +42,7 @@ _FLOAT = np.dtype(np.float64)
 
 
 @storable()
-class KernelRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
+class KernelRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator, Model):
     """f(z) = k(z, Y) k(X, Y)⁻¹ f(X), equation (2.2), with a polynomial trend and self-tuning.
 
     With no arguments it picks the kernel, its scale, the ridge and a structure (a length per
@@ -80,12 +78,6 @@ class KernelRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
     (array([0.479]), array([[0.878, 0.878]]))
     """
 
-    kernel: str
-    length_scale: float | None
-    regularization: float | None
-    degree: int | None
-    structure: str
-    n_centres: int | None
     expansions_: list[Expansion]
     output_shape_: tuple[int, ...]
     columns_: list[Hashable] | None
@@ -197,9 +189,9 @@ class KernelRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
             sample_weight = match_rows(sample_weight, X, "sample_weight")
         return super().score(X, y, sample_weight)
 
+    @once_fitted
     def summary(self) -> pd.DataFrame:
         """What the tuning chose and how well it did: a row per output."""
-        check_is_fitted(self)
         rows = [
             {
                 "kernel": expansion.metric.kernel,
@@ -258,10 +250,8 @@ class KernelRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         """Drop the output axis if `y` had none, and label the rest if Z is labelled."""
         order = values.ndim - 2
         values = values if self.output_shape_ else values[:, 0]
-        if not isinstance(Z, pd.DataFrame):
-            return values
         outputs = [self.outputs_] if self.output_shape_ else []
-        return labelled(values, Z.index, *outputs, *[self.columns_ or Z.columns] * order)
+        return labelled_like(Z, values, *outputs, *[self.columns_ or column_labels(Z)] * order)
 
 
 def _is_plain(values: object) -> TypeGuard[Array]:

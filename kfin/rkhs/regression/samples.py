@@ -6,7 +6,7 @@ from typing import Annotated, Self
 
 import numpy as np
 
-from kfin.checks import Array
+from kfin.arrays import Array
 from kfin.rkhs.scaling import principal_axes
 from kfin.rkhs.solve import solve
 from kfin.storage import storable

@@ -7,8 +7,8 @@ from functools import cached_property
 import numpy as np
 from scipy.linalg import blas, lapack, solve_triangular
 
-from kfin.checks import Array
-from kfin.parallel import progress
+from kfin.arrays import Array
+from kfin.parallel import blocks, progress
 from kfin.rkhs.regression.metric import Lifted, Metric
 from kfin.rkhs.regression.samples import Samples
 from kfin.rkhs.solve import factorise, pick_centres
@@ -158,8 +158,7 @@ def project(metric: Metric, ridges: list[float], samples: Samples, count: int) -
     terms, size = len(samples.trend), len(samples.trend) + len(centres)
     width = size + samples.Y.shape[1]
     triangle = np.zeros((width, width), order="F")
-    for start in progress(range(0, len(samples.X), _BATCH), "Projecting"):
-        rows = samples.take(slice(start, start + _BATCH))
+    for rows in map(samples.take, progress(blocks(len(samples.X), _BATCH), "Projecting")):
         batch = [rows.terms, Lifted(metric, rows.X).gram(anchors), rows.Y]
         triangle = lapack.dtpqrt(0, min(width, _QR_BLOCK), triangle, np.hstack(batch))[0]
     trend_rows, kernel_rows = np.triu(triangle[:terms]), np.triu(triangle[terms:size, terms:])

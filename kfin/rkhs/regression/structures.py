@@ -9,7 +9,7 @@ from itertools import compress
 
 import numpy as np
 
-from kfin.checks import Array
+from kfin.arrays import Array
 from kfin.rkhs.kernels import Term
 from kfin.rkhs.regression.derivatives import derivative
 from kfin.rkhs.regression.likelihood import RIDGE_FLOOR, Slope, climb, slopes

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from kfin.checks import Array
+from kfin.arrays import Array
 
 _SEPARABLE = 0.1  # of a typical matrix's misfit: past it, the function is no such sum
 

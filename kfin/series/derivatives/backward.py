@@ -6,18 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from kfin.checks import (
-    Array,
-    ConvergenceError,
-    Labels,
-    Table,
-    as_finite,
-    as_matrix,
-    check_count,
-    check_number,
-    check_result_size,
-)
-from kfin.finance.strategy import PerAsset
+from kfin.arrays import Array, Labels, Row, Table, as_finite, as_matrix
+from kfin.checks import ConvergenceError, check_count, check_number, check_result_size
+from kfin.parallel import blocks
 from kfin.results import ShownAsTable
 from kfin.rkhs.kernels import profile, squared_distances
 from kfin.rkhs.solve import solve
@@ -151,7 +142,7 @@ def backward_price(
     *,
     exercise: Iterable[int] = (),
     rate: float = 0.0,
-    dividend_yield: PerAsset = 0.0,
+    dividend_yield: Row = 0.0,
     assets: Labels | None = None,
     steps_per_year: float | None = None,
 ) -> BackwardPrice:
@@ -269,8 +260,7 @@ def _regress(
     split, middle = basis.n_value_terms, len(prices) // 2
     check_result_size(len(prices), 2 * split - 1)
     design = np.empty((len(prices), 2 * split - 1))
-    for first in range(0, len(prices), _BLOCK_ROWS):
-        rows = slice(first, first + _BLOCK_ROWS)
+    for rows in blocks(len(prices), _BLOCK_ROWS):
         design[rows] = basis.design(prices[rows], gains[rows])
     halves = [slice(0, middle), slice(middle, None)]
     grams = [design[half].T @ design[half] for half in halves]

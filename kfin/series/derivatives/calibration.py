@@ -6,16 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from kfin.checks import (
-    Array,
-    ConvergenceError,
-    Labels,
-    Table,
-    check_choice,
-    check_count,
-    check_number,
-    check_result_size,
-)
+from kfin.arrays import Array, Labels, Table
+from kfin.checks import ConvergenceError, check_choice, check_count, check_number, check_result_size
+from kfin.parallel import blocks
 from kfin.results import ShownAsTable
 from kfin.series.inputs import as_paths, steps_in_a_year
 
@@ -220,9 +213,9 @@ def _tilt(gaps: Array) -> tuple[Array | None, Array]:
 def _covariance(rows: Array, means: Array, weights: Array) -> Array:
     """Of weighted rows, in blocks that stay in the cache."""
     total = np.zeros((len(rows), len(rows)))
-    for first in range(0, len(weights), _BLOCK_PATHS):
-        block = rows[:, first : first + _BLOCK_PATHS] - means[:, None]
-        block *= np.sqrt(weights[first : first + _BLOCK_PATHS])
+    for paths in blocks(len(weights), _BLOCK_PATHS):
+        block = rows[:, paths] - means[:, None]
+        block *= np.sqrt(weights[paths])
         total += block @ block.T
     return total
 

@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 from scipy.optimize import least_squares
 
-from kfin.checks import Array, ConvergenceError, check_count, check_number
+from kfin.arrays import Array
+from kfin.checks import ConvergenceError, check_count, check_number
 from kfin.rkhs.scaling import Scaling
 from kfin.series.maps.base import CheckedMap
 from kfin.storage import storable
@@ -46,9 +47,6 @@ class Arma(CheckedMap):
 
     min_rows = 50
 
-    p: int
-    q: int
-    half_life: float | None = None
     mean_: Annotated[Array, "D"]
     backcast_: Annotated[Array, "D"]  # above the mean
     ar_: Annotated[Array, "D P"]

@@ -6,12 +6,12 @@ from typing import ClassVar, Protocol, Self
 import numpy as np
 import pandas as pd
 
-from kfin.checks import Array, Table, as_finite, check_fitted, column_labels, match_columns
+from kfin.arrays import Array, Table, as_finite, column_labels, labelled_like, match_columns
 from kfin.data.history import Trust, as_history
 from kfin.parallel import one_blas_thread
-from kfin.results import Model
+from kfin.results import Model, check_fitted, once_fitted
 from kfin.series.inputs import as_series, check_varies
-from kfin.storage import forget
+from kfin.storage import refitting
 
 
 class Map(Protocol):
@@ -49,10 +49,9 @@ class CheckedMap(Model):
             as_history(table, name, trust=trust)
         if self.min_rows:
             check_varies(table, name)
-        with one_blas_thread:  # or the estimates' last digits depend on the number of threads
+        with refitting(self), one_blas_thread:  # threads would change the estimates' last digits
             self._fit(table)
         self.assets_, self.n_assets_ = column_labels(series), table.shape[1]
-        forget(self)
         return self
 
     def forward(self, series: Table) -> Array | pd.DataFrame:
@@ -74,21 +73,17 @@ class CheckedMap(Model):
             )
         return self._inverse(draws if draws.ndim == 3 else draws[None], known).reshape(draws.shape)
 
+    @once_fitted
     def summary(self) -> pd.DataFrame:
-        """The estimates, one row per asset, in the units of the series; or else the settings."""
-        return (
-            self.parameters() if self.min_rows and hasattr(self, "assets_") else super().summary()
-        )
-
-    def parameters(self) -> pd.DataFrame:
-        """The estimates, one row per asset."""
-        check_fitted(self, "assets_")
+        """The estimates, one row per asset, in the units of the series."""
         return pd.DataFrame(self._parameters(), self.assets_ or range(self.n_assets_))
+
+    parameters = summary
 
     def _checked(self, series: Table, name: str) -> tuple[Array, pd.DataFrame | None]:
         """The (T, D) values in the order of the fit, and their table if they had labels."""
         if self.min_rows:
-            check_fitted(self, "assets_")
+            check_fitted(self)
         table = None
         if isinstance(series, pd.DataFrame):
             series = match_columns(series, getattr(self, "assets_", None), name)
@@ -140,10 +135,3 @@ class VarianceMap(CheckedMap):
     def _run(self, values: Array, inverse: bool, start: Array) -> tuple[Array, Array, Array]:
         """The image of (n, steps, D) values; the last path's (steps, D) variances and end state."""
         raise NotImplementedError
-
-
-def labelled_like(table: pd.DataFrame | None, values: Array) -> Array | pd.DataFrame:
-    """`values` on the last dates of `table`, if there is one."""
-    if table is None:
-        return values
-    return pd.DataFrame(values, table.index[len(table) - len(values) :], table.columns)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from kfin.checks import Array, as_finite
+from kfin.arrays import Array, as_finite
 from kfin.results import Model
 from kfin.series.maps.base import CheckedMap, Map
 from kfin.storage import storable
@@ -77,9 +77,6 @@ def _checked_image(step: Map, series: pd.DataFrame) -> pd.DataFrame:
 @storable()
 class ByColumn(Model):
     """The map that takes each group of columns, given by position, through a chain of its own."""
-
-    groups: list[list[int]]
-    chains: list[list[Map]]
 
     def __init__(self, groups: list[list[int]], chains: list[list[Map]]) -> None:
         self.groups, self.chains = groups, chains

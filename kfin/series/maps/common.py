@@ -5,7 +5,7 @@ from typing import Annotated
 import numpy as np
 import pandas as pd
 
-from kfin.checks import Array
+from kfin.arrays import Array
 from kfin.compiled import compiled
 from kfin.rkhs.scaling import Scaling, principal_axes
 from kfin.series.maps.base import CheckedMap, VarianceMap

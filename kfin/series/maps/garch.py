@@ -5,9 +5,9 @@ from typing import Annotated
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
-from kfin.checks import Array, check_choice, check_count
+from kfin.arrays import Array, Mask
+from kfin.checks import check_choice, check_count
 from kfin.compiled import compiled
 from kfin.rkhs.scaling import Scaling
 from kfin.series.maps.base import VarianceMap
@@ -92,10 +92,6 @@ class Garch(VarianceMap):
     True
     """
 
-    p: int
-    q: int
-    asymmetric: bool
-    likelihood: str
     mean_: Annotated[Array, "D"]
     omega_: Annotated[Array, "D"]
     lags_: Annotated[Array, "3 L D"]
@@ -133,7 +129,7 @@ class Garch(VarianceMap):
                 break
             blend[~stable] = stronger
 
-    def _is_stable(self, series: Array) -> NDArray[np.bool_]:
+    def _is_stable(self, series: Array) -> Mask:
         """By asset: whether the variance settles near the sample's, under the historical noise."""
         noise = self._forward(series)
         squares, falls = (noise**2).mean(axis=0), (np.minimum(noise, 0) ** 2).mean(axis=0)

@@ -7,7 +7,8 @@ from numpy.typing import ArrayLike
 from scipy.optimize import minimize
 from scipy.special import betaln
 
-from kfin.checks import Array, ConvergenceError
+from kfin.arrays import Array
+from kfin.checks import ConvergenceError
 from kfin.compiled import compiled
 
 TAILS = (1 / 500, 1 / 2.05)  # bounds on 1 / the degrees of freedom, as in the arch package

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from kfin.checks import Array
+from kfin.arrays import Array
 from kfin.series.maps.base import CheckedMap
 from kfin.storage import storable
 

@@ -5,7 +5,7 @@ from typing import Annotated
 import numpy as np
 import pandas as pd
 
-from kfin.checks import Array
+from kfin.arrays import Array
 from kfin.compiled import compiled
 from kfin.rkhs.scaling import Scaling
 from kfin.series.maps.base import VarianceMap
@@ -83,7 +83,6 @@ class SharedGarch(VarianceMap):
     array([0.01, 0.01, 0.01, 0.01])
     """
 
-    drift: bool
     scaling_: Scaling
     terms_: Annotated[Array, "7"]
     initial_volatility_: Annotated[Array, "D"]

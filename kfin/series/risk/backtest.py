@@ -4,19 +4,18 @@ import copy
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cache
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 from numpy.lib.stride_tricks import sliding_window_view
-from numpy.typing import NDArray
 
-from kfin.checks import Array, Seed, Table, check_count, check_number, check_seed
+from kfin.arrays import Array, Indices, Row, Table
+from kfin.checks import check_count, check_number
 from kfin.data.history import Trust
-from kfin.finance.strategy import PerAsset
 from kfin.finance.tail import expected_shortfall, value_at_risk
 from kfin.parallel import map_jobs, one_blas_thread
-from kfin.results import ShownAsTable, draw
+from kfin.results import Picture, ShownAsTable, draw
+from kfin.seeds import Seed, job_seeds
 from kfin.series.inputs import as_series, as_weights
 from kfin.series.kinds import read_kinds
 from kfin.series.maps.garch import Garch
@@ -24,9 +23,6 @@ from kfin.series.maps.returns import LogReturns
 from kfin.series.noise import fitted_source
 from kfin.series.paths import PathModel
 from kfin.series.risk import coverage
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 FILTERED, OWN_GJR = "filtered historical", "portfolio GJR"
 BASELINES = ("Gaussian GARCH", "Student t GARCH", FILTERED, OWN_GJR, "historical")
@@ -95,14 +91,14 @@ class VarBacktest(ShownAsTable):
             }
         return pd.DataFrame.from_dict(rows, orient="index")
 
-    def plot(self) -> "Axes":
+    def plot(self) -> Picture:
         """Returns against the first model's forecast, and each method's count of breaches."""
         return draw("garch_generation.breaches", self)
 
 
 def backtest_var(
     prices: Table,
-    weights: PerAsset | None = None,
+    weights: Row | None = None,
     *,
     model: PathModel | Mapping[str, PathModel] | None = None,
     horizon: int = 1,
@@ -182,7 +178,7 @@ def backtest_var(
 
     days = np.arange(window, len(history) - horizon, horizon)
     spans = np.split(days, range(per_fit := -(-refit // horizon), len(days), per_fit))
-    seeds = np.random.default_rng(check_seed(rng)).integers(2**63, size=len(spans))
+    seeds = job_seeds(rng, len(spans))
     jobs = [
         (history.iloc[span[0] - window : span[-1] + 1], span - span[0] + window, seed)
         for span, seed in zip(spans, seeds, strict=True)
@@ -208,7 +204,7 @@ def _named(model: PathModel | Mapping[str, PathModel]) -> dict[str, PathModel]:
     return dict(model)
 
 
-Outcomes = Callable[[NDArray[np.intp]], Array]  # from days to (days, scenarios) returns
+Outcomes = Callable[[Indices], Array]  # from days to (days, scenarios) returns
 
 
 @dataclass(frozen=True)
@@ -222,7 +218,7 @@ class _Desk:
     n_scenarios: int
     levels: tuple[float, float]
 
-    def forecast(self, job: tuple[pd.DataFrame, NDArray[np.intp], int]) -> Array:
+    def forecast(self, job: tuple[pd.DataFrame, Indices, int]) -> Array:
         """(3, days, methods) figures at these closes, from a fit at the first."""
         history, days, seed = job
         streams = np.random.default_rng(seed).spawn(2)

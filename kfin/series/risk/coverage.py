@@ -1,24 +1,23 @@
 """Tests of a series of value-at-risk forecasts against what happened."""
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.special import chdtrc, gammaincc, xlogy
 from scipy.stats import binom
 
-from kfin.checks import Array
+from kfin.arrays import Array, Mask
 
 _BASEL_ZONES = {"green": 0.95, "yellow": 0.9999}  # the binomial probabilities at which they end
 _EXCESS_DISPERSION = 1.5  # variance over squared mean of a loss past the VaR, as for Student t(5)
 
 
-def _log_likelihood(breaches: NDArray[np.bool_], rate: float | None = None) -> float:
+def _log_likelihood(breaches: Mask, rate: float | None = None) -> float:
     """Of independent breaches at `rate`, or at the rate observed."""
     count, days = int(breaches.sum()), len(breaches)
     rate = count / max(days, 1) if rate is None else rate
     return float(xlogy(count, rate) + xlogy(days - count, 1 - rate))
 
 
-def coverage_tests(breaches: NDArray[np.bool_], rate: float) -> dict[str, float]:
+def coverage_tests(breaches: Mask, rate: float) -> dict[str, float]:
     """The p-values that breaches come at `rate`, that one does not bring the next, and of both."""
     frequency = 2 * (_log_likelihood(breaches) - _log_likelihood(breaches, rate))
     today, tomorrow = breaches[:-1], breaches[1:]
@@ -29,7 +28,7 @@ def coverage_tests(breaches: NDArray[np.bool_], rate: float) -> dict[str, float]
     return dict(zip(names, chdtrc([1, 1, 2], ratios), strict=True))
 
 
-def basel_zone(breaches: NDArray[np.bool_], rate: float) -> str:
+def basel_zone(breaches: Mask, rate: float) -> str:
     """The traffic light: for 250 days at 99%, green up to 4 breaches and red from 10."""
     chance = binom.cdf(breaches.sum(), len(breaches), rate) * breaches.any()
     return next((zone for zone, end in _BASEL_ZONES.items() if chance < end), "red")

@@ -1,14 +1,13 @@
 """A portfolio's returns along simulated paths."""
 
-from kfin.checks import Array, Labels, Table
-from kfin.finance.strategy import PerAsset
+from kfin.arrays import Array, Labels, Row, Table
 from kfin.finance.tail import expected_shortfall as expected_shortfall
 from kfin.finance.tail import value_at_risk as value_at_risk
 from kfin.series.inputs import as_paths, as_weights
 
 
 def portfolio_returns(
-    paths: Table, weights: PerAsset | None = None, *, assets: Labels | None = None
+    paths: Table, weights: Row | None = None, *, assets: Labels | None = None
 ) -> Array:
     """The return since step 0 of a portfolio that is bought and held: (n_paths, horizon + 1).
 
