@@ -117,6 +117,21 @@ def as_row(
     return np.full(width, row.ravel())
 
 
+def by_position(
+    settings: Mapping[Hashable, Any] | None, name: str, columns: Labels
+) -> dict[int, Any]:
+    """Settings for some of the `columns`, each under its position."""
+    if settings is not None and not hasattr(settings, "items"):
+        raise ValueError(f"{name} is {settings!r}; pass a dict with one entry per column.")
+    entries = {} if settings is None else dict(settings.items())
+    places = {label: place for place, label in enumerate(columns)} if entries else {}
+    if unknown := [key for key in entries if key not in places]:
+        raise ValueError(
+            f"{name} names {unknown[:10]}; choose among the columns {list(places)[:20]}."
+        )
+    return {places[key]: value for key, value in entries.items()}
+
+
 def labelled(values: np.ndarray, *axes: Labels | None) -> pd.Series | pd.DataFrame:
     """`values` with one set of labels per axis (None numbers it).
 

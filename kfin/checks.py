@@ -54,6 +54,12 @@ def check_choice(value: object, name: str, choices: Collection[str]) -> str:
     return value
 
 
+def check_jobs(n_jobs: int | None) -> None:
+    """Refuse what is not a number of workers."""
+    if n_jobs is not None and (not isinstance(n_jobs, Integral) or n_jobs == 0):
+        raise ValueError(f"n_jobs is {n_jobs!r}; pass a number of workers, or -1 for all cores.")
+
+
 def check_limit(size: int, what: str, limit: int, remedy: str) -> None:
     """Refuse a size past its limit. Call it before allocating."""
     if size > limit:

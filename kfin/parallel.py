@@ -5,8 +5,9 @@ import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ContextDecorator
-from numbers import Integral
 from typing import TYPE_CHECKING, Any, TypeVar
+
+from kfin.checks import check_jobs
 
 if TYPE_CHECKING:
     from tqdm import tqdm
@@ -51,6 +52,11 @@ class _OneBlasThread(ContextDecorator):
 one_blas_thread = _OneBlasThread()
 
 
+def running_shell() -> Any:
+    """IPython's, or None outside it."""
+    return sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+
+
 class _CellLine:
     """A file whose last line shows under the running cell.
 
@@ -80,7 +86,7 @@ def progress(items: Iterable[Item], label: str, total: int | None = None) -> "tq
     from tqdm import tqdm
 
     options: dict[str, Any] = {"desc": label, "total": total, "delay": 2, "leave": False}
-    if "IPython" in sys.modules and hasattr(sys.modules["IPython"].get_ipython(), "kernel"):
+    if hasattr(running_shell(), "kernel"):
         options |= {"file": _CellLine(), "position": 0, "ncols": 90}
     return tqdm(items, disable=bool(os.environ.get("TQDM_DISABLE")), **options)
 
@@ -88,12 +94,6 @@ def progress(items: Iterable[Item], label: str, total: int | None = None) -> "tq
 def blocks(count: int, size: int) -> list[slice]:
     """Slices that cut `count` items into pieces of at most `size`, or of one if that is 0."""
     return [slice(start, start + max(size, 1)) for start in range(0, count, max(size, 1))]
-
-
-def check_jobs(n_jobs: int | None) -> None:
-    """Refuse what is not a number of workers."""
-    if n_jobs is not None and (not isinstance(n_jobs, Integral) or n_jobs == 0):
-        raise ValueError(f"n_jobs is {n_jobs!r}; pass a number of workers, or -1 for all cores.")
 
 
 def stream_jobs(

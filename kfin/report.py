@@ -13,7 +13,6 @@ import math
 import os
 import re
 import string
-import sys
 from collections.abc import Mapping, Sequence
 from numbers import Integral, Real
 from pathlib import Path
@@ -23,7 +22,8 @@ import numpy as np
 import pandas as pd
 
 from kfin.checks import check_choice
-from kfin.results import Model, ShownAsTable, as_html, as_text, number
+from kfin.parallel import running_shell
+from kfin.results import NO_MATHS, Model, ShownAsTable, as_html, as_text, number
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -76,7 +76,7 @@ class Report(Model):
         for panel in panels:
             text = f"Data: {panel.name}, checksum {panel.checksum[:12]}"
             record = {"kind": "data", "name": str(panel.name), "checksum": panel.checksum}
-            page = f'<small class="mathjax_ignore tex2jax_ignore">{html.escape(text)}</small>'
+            page = f"<small {NO_MATHS}>{html.escape(text)}</small>"
             _show({"text/plain": text, "text/html": page}, record)
 
     @classmethod
@@ -201,7 +201,7 @@ class Report(Model):
 
     def _kept_claims(self) -> dict[str, dict[str, str]]:
         """The paper profile's claims, if this is a shipped notebook with its own parameters."""
-        path, shell = next(filter(Path.is_file, _KEPT_RESULTS), None), _shell()
+        path, shell = next(filter(Path.is_file, _KEPT_RESULTS), None), running_shell()
         runs = json.loads(path.read_bytes())["notebooks"] if path and shell else {}
         for notebook, run in runs.items():
             if notebook.partition("_")[2] == self.name and "defaults" in run:
@@ -223,16 +223,12 @@ def markdown_text(text: str) -> str:
     text = " ".join(text.split())
     escaped = re.sub(r"[\\`*_{}\[\]<>&#|~$@]|:(?=//)", lambda mark: f"&#{ord(mark[0])};", text)
     if "$" in text or "\\" in text:
-        return f'<span class="mathjax_ignore tex2jax_ignore">{escaped}</span>'
+        return f"<span {NO_MATHS}>{escaped}</span>"
     return escaped
 
 
-def _shell() -> Any:
-    return sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
-
-
 def _show(shown: dict[str, str], record: dict[str, Any] | None, **options: object) -> None:
-    if shell := _shell():
+    if shell := running_shell():
         shell.display_pub.publish(shown, {"kfin": record} if record else {}, **options)
     else:
         print(shown.get("text/plain") or html.unescape(shown["text/markdown"]))
@@ -242,7 +238,7 @@ def _box(title: str, lines: list[str], colour: str, reasons: Sequence[str] = ())
     """The text form, which nbval compares, has this run's own lines alone."""
     body = "<br>".join(map(html.escape, filter(None, [*lines, *reasons])))
     page = (
-        '<div class="mathjax_ignore tex2jax_ignore" style="margin:.5em 0;padding:.2em .8em;'
+        f'<div {NO_MATHS} style="margin:.5em 0;padding:.2em .8em;'
         f'border-left:4px solid {colour}"><b>{html.escape(title)}</b><br>{body}</div>'
     )
     return {"text/plain": "\n".join([title, *lines]), "text/html": page}
@@ -292,11 +288,7 @@ def _plain(value: object, name: str) -> Plain:
 
 
 def _listing(values: Mapping[str, object]) -> str:
-    plain = {name: _plain(value, name) for name, value in values.items()}
-    return ", ".join(
-        f"{name} = {number(value) if isinstance(value, float) else value}"
-        for name, value in plain.items()
-    )
+    return ", ".join(f"{name} = {_plain([value], name)}" for name, value in values.items())
 
 
 def _file_name(name: str) -> str:

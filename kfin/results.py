@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 Picture: TypeAlias = "Axes"  # so that naming it loads no matplotlib
 Summary = TypeVar("Summary", bound=Callable[..., pd.DataFrame])
 
+NO_MATHS = 'class="mathjax_ignore tex2jax_ignore"'  # or two dollar signs in a label are typeset
 _SHOWN_ROWS, _SHOWN_COLUMNS = 60, 24
 _SETTING_WIDTH = 80  # characters; a longer setting prints as its type and size
 
@@ -37,7 +38,7 @@ def as_html(table: pd.DataFrame) -> str:
         page = table.to_html(
             float_format=number, max_rows=_SHOWN_ROWS, max_cols=_SHOWN_COLUMNS, border=0
         )
-    return f'<div class="mathjax_ignore tex2jax_ignore" style="overflow-x:auto">{page}</div>'
+    return f'<div {NO_MATHS} style="overflow-x:auto">{page}</div>'
 
 
 def is_fitted(model: object) -> bool:
@@ -111,8 +112,9 @@ class ShownAsTable:
 
 
 def _page(parts: list[pd.DataFrame | str]) -> str:
-    line = '<p class="mathjax_ignore tex2jax_ignore">{}</p>'
-    return "".join(line.format(html.escape(p)) if isinstance(p, str) else as_html(p) for p in parts)
+    return "".join(
+        f"<p {NO_MATHS}>{html.escape(p)}</p>" if isinstance(p, str) else as_html(p) for p in parts
+    )
 
 
 def draw(figure: str, *results: object, **options: object) -> Any:

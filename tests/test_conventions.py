@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from kfin.arrays import as_finite, match_rows
+from kfin.arrays import as_finite, as_row, match_rows
 from kfin.results import as_text
 
 api = runpy.run_path(str(Path(__file__).parents[1] / "book/api_pages.py"))
@@ -89,3 +89,21 @@ def test_labelled_rows_are_paired_by_label_or_refused():
 def test_a_masked_value_is_missing():
     with pytest.raises(ValueError, match=r"nan at position \(1,\)"):
         as_finite(np.ma.masked_array([1, 2], [False, True]), "prices")
+
+
+@pytest.mark.parametrize("name", [name for name, kind in CLASSES.items() if hasattr(kind, "fit")])
+def test_a_model_that_is_not_fitted_shows_its_settings(name):
+    arguments = inspect.signature(kind := CLASSES[name]).parameters
+    needed = {"pricer": np.ravel, "trades": {"<b>": np.ravel}}
+    model = kind(**{key: value for key, value in needed.items() if key in arguments})
+    assert list(model.summary().index) == list(arguments)
+    assert kind.__name__ in model._repr_html_() and "{'<b>'" not in model._repr_html_()
+
+
+def test_a_row_is_read_by_name_or_in_order_and_one_number_fills_it_only_on_request():
+    for row in ({"b": 2, "a": 1}, pd.Series({"b": 2, "a": 1}), [1, 2], [[1, 2]]):
+        assert as_row(row, "today", ["a", "b"], 2).tolist() == [1, 2]
+    assert as_row(3, "cost", None, 2, fill=True).tolist() == [3, 3]
+    for row in (3, [1, 2, 3], [[1], [2]]):
+        with pytest.raises(ValueError, match="today has shape .*; pass 2 values"):
+            as_row(row, "today", None, 2)

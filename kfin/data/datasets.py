@@ -1,7 +1,6 @@
 """The named datasets: one that comes with the install, and the papers' three."""
 
 import os
-import tempfile
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -11,6 +10,7 @@ import pyarrow as pa
 import pyarrow.csv
 
 from kfin.checks import check_choice
+from kfin.storage.atomic import atomic_write
 
 #: The fields of each named dataset.
 DATASETS = {
@@ -85,12 +85,9 @@ def _download(name: str, wanted: Path) -> None:
     folder = wanted.parent
     digits = "%.7g" if name == "us399" else None
     try:
-        folder.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=folder) as scratch:
-            for field, panel in download_panels(name, folder / "raw").items():
-                draft = Path(scratch, f"{name}.{field}.csv.gz")
-                panel.to_csv(draft, float_format=digits)
-                draft.replace(folder / draft.name)
+        for field, panel in download_panels(name, folder / "raw").items():
+            with atomic_write(folder / f"{name}.{field}.csv.gz") as file:
+                panel.to_csv(file, float_format=digits, compression="gzip")
     except OSError as error:
         raise OSError(
             f"{name} could not be downloaded: {error}\n"

@@ -7,7 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pooch
-from tqdm.auto import tqdm
+
+from kfin.parallel import progress
 
 WAITS = (1.0, 3.0, 9.0)  # seconds before each new attempt
 LONGEST_WAIT = 120.0  # whatever a server asks for
@@ -50,6 +51,6 @@ def fetch_all(fetch_one: Callable[[str], Path], items: Sequence[str], title: str
     logger.setLevel(logging.WARNING)  # or it prints a line per file
     try:
         with ThreadPoolExecutor(CONNECTIONS) as pool:
-            return list(tqdm(pool.map(fetch_one, items), title, len(items), unit="file"))
+            return list(progress(pool.map(fetch_one, items), title, len(items)))
     finally:
         logger.setLevel(level)

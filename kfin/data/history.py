@@ -5,13 +5,11 @@ from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 
-from kfin.arrays import Labels, Table
+from kfin.arrays import Labels, Table, by_position
 from kfin.checks import check_choice
-from kfin.data.reader.cells import matches
-from kfin.data.reader.dates import COMPACT, DATE, parse_dates
 from kfin.data.screen import KINDS, faults
+from kfin.dates import as_dates
 
 Trust: TypeAlias = bool | str | Collection[Hashable]
 
@@ -22,64 +20,6 @@ USUAL_ROWS_PER_YEAR = np.array([CALENDAR_DAYS, TRADING_DAYS, 52, 26, 12, 4, 2, 1
 HOLIDAYS = 0.06  # exchanges trade on 240 to 261 days a year: all of them count as 252
 HOLE = 10  # a step of this many usual ones is a missing stretch, not a long row
 FAULTS_SHOWN = 5
-PERIODS = {  # as they are saved
-    "W": r"\d{4}-\d\d-\d\d/\d{4}-\d\d-\d\d",
-    "M": r"(?:19|20)\d\d(?:0[1-9]|1[0-2])",
-    "Q": r"\d{4}-?Q[1-4]",
-}
-
-
-def as_dates(index: Table) -> pd.DatetimeIndex | None:
-    """The dates that row labels stand for, in their order, or None if they are not dates.
-
-    Text, ``datetime.date``, periods (as their last day), 20240131 and Unix times all count.
-    Text that could be day first or month first raises ValueError.
-
-    >>> as_dates(pd.Index(["31/01/2024", "01/02/2024"])).month.tolist()
-    [1, 2]
-    """
-    if isinstance(index, pd.DataFrame | pd.Series):
-        index = index.index
-    elif not isinstance(index, pd.Index):
-        if np.ndim(index) != 1 or np.asarray(index).dtype.kind in "fiu":
-            return None  # prices with no labels
-        index = pd.Index(index)
-    if isinstance(index, pd.MultiIndex):  # such as one ticker, and dates
-        varying = [level for level in range(index.nlevels) if len(index.unique(level)) > 1]
-        return as_dates(index.get_level_values(varying[0])) if len(varying) == 1 else None
-    if isinstance(index, pd.PeriodIndex):
-        index = index.to_timestamp(how="end").normalize()
-    if isinstance(index, pd.DatetimeIndex):
-        if index.hasnans:
-            raise ValueError(f"Row {index.isna().argmax()} has no date; drop it.")
-        return index
-    if index.dtype.kind == "f":
-        return as_dates(index.astype("int64")) if (index.to_numpy() % 1 == 0).all() else None
-    return None if isinstance(index, pd.RangeIndex) or index.empty else _label_dates(index)
-
-
-def _label_dates(index: pd.Index) -> pd.DatetimeIndex | None:
-    """The dates and times that row labels stand for, or None if most are not dates."""
-    written = pa.array(index.astype("string").fillna("").str.strip(), pa.string())
-    years = {"Y": r"\d{4}"} if str(index.name).casefold() == "year" else {}  # or row numbers
-    for period, pattern in (PERIODS | years).items():
-        if matches(written, pattern).all():
-            return as_dates(pd.PeriodIndex(written.to_pylist(), freq=period, name=index.name))
-    if not matches(written, rf"{DATE}|{COMPACT}|-?\d{{9,19}}").mean() > 0.5:
-        return None
-
-    def error(at: int, cause: str, _: str) -> ValueError:
-        remedy = "Drop the row, or convert the labels with pd.to_datetime(index, format=...)."
-        return ValueError(f"The row label {index[at]!r} {cause} {remedy}")
-
-    dates = parse_dates(written, error).rename(index.name)
-    if dates.has_duplicates and dates.is_normalized:  # intraday rows need their times too
-        clock = written.to_pandas().str.extract(r"(?i)(\d\d?:[\d:.]+(?: ?[ap]m)?)")[0]
-        times = pd.DatetimeIndex(
-            pd.to_datetime("1970-01-01 " + clock.fillna("0:00"), format="mixed")
-        )
-        return (dates + (times - times.normalize())).rename(index.name)
-    return dates
 
 
 def rows_per_year(history: Table) -> float:
@@ -159,7 +99,7 @@ def as_history(
     [10.0, 11.0]
     """
     history = _in_order(_as_floats(prices, name), name)
-    kind = column_kinds(kinds, history.columns, name)
+    kind = column_kinds(kinds, history.columns)
     _check_values(history, name, kind, gaps)
     screened = ~history.columns.isin(trusted_names(trust, history.columns))
     if found := faults(history.to_numpy(), kind, screened):
@@ -210,14 +150,11 @@ def _in_order(history: pd.DataFrame, name: str) -> pd.DataFrame:
     return history if dates.is_monotonic_increasing else history.sort_index()
 
 
-def column_kinds(kinds: Mapping[Hashable, str] | None, columns: pd.Index, name: str) -> np.ndarray:
-    if not isinstance(kinds, Mapping | None):
-        raise ValueError(f"kinds is {kinds!r}; pass a dict like {{'VIX': 'volatility'}}.")
+def column_kinds(kinds: Mapping[Hashable, str] | None, columns: Labels) -> np.ndarray:
+    """Each column's kind: "price" unless `kinds` says otherwise."""
     found = np.full(len(columns), "price", dtype=object)
-    for column, kind in (kinds or {}).items():
-        if column not in columns:
-            raise ValueError(f"kinds names {column!r}, which is not a column of {name}.")
-        found[columns.get_loc(column)] = check_choice(kind, f"kinds[{column!r}]", KINDS)
+    for place, kind in by_position(kinds, "kinds", columns).items():
+        found[place] = check_choice(kind, f"kinds[{columns[place]!r}]", KINDS)
     return found
 
 

@@ -139,7 +139,7 @@ def load_panel(
     available = date_span(prices.index)
     if assets is not None:
         prices = prices[_matching(assets, prices.columns, name)]
-    kind = column_kinds(kinds, prices.columns, name)
+    kind = column_kinds(kinds, prices.columns)
     positive = prices.to_numpy()[:, kind != "rate"]
     if (positive < 0).sum() > np.isfinite(positive).sum() / 10:
         remedy = "pass prices, or mark rates with kinds={'10 Yr': 'rate'}"

@@ -10,7 +10,7 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from kfin.arrays import Array
 from kfin.plots.style import BLACK, BLUE, GREY, ORANGE, RED, literal, panels, styled
 from kfin.series import StrategyBenchmark, VarBacktest, autocorrelation
-from kfin.series.risk.backtest import BASELINES
+from kfin.series.risk.rolling import BASELINES
 
 
 @styled

@@ -45,15 +45,21 @@ def story(result: StressResult) -> np.ndarray:
     percent, moves = (
         pd.DataFrame(x).iloc[rows][factors] for x in (result.percent_moves, result.moves)
     )
-    own = {name: f"{name} (own units)" for name in factors[percent.isna().all()]}
-    tables = {f"Move from {result.origin_name}": percent.fillna(moves).rename(columns=own)} | tables
-    axes = panels(len(tables) // 2, 2)
-    for panel, (title, table) in zip(axes.flat, tables.items(), strict=True):
+    moved, is_price = f"Move from {result.origin_name}", percent.notna().any()
+    shown = [
+        (moved, "%", percent.loc[:, is_price]),
+        (moved, "in each factor's own units", moves.loc[:, ~is_price]),
+    ]
+    shown += [(title, "in the pricer's units", table) for title, table in tables.items()]
+    shown = [one for one in shown if one[2].shape[1]]
+    axes = panels(-(-len(shown) // 2), 2)
+    axes.flat[-1].set_visible(len(shown) % 2 == 0)
+    for panel, (title, unit, table) in zip(axes.flat, shown, strict=False):
         places, height = np.arange(table.shape[1]), 0.8 / max(len(rows), 1)
         for number, (name, values) in enumerate(table.iterrows()):
             panel.barh(places - 0.4 + (number + 0.5) * height, values, height, label=literal(name))
         panel.set_yticks(places, [literal(str(name)[:_LABEL_WIDTH]) for name in table])
-        panel.set(title=title, xlabel="%" if panel is axes.flat[0] else "in the pricer's units")
+        panel.set(title=title, xlabel=unit)
         panel.invert_yaxis()
         panel.xaxis.set_major_formatter("{x:,.10g}")
         panel.locator_params(axis="x", nbins=3)

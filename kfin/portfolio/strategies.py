@@ -60,11 +60,8 @@ def _conditional_moments(conditions: Table, excess: Array, method: str) -> tuple
         )
     table = table[-len(excess) - 1 :]
     excess = excess[1 - len(table) :]
-    shared = (
-        _shared_effect(table, excess)
-        if per_asset and method != "paper"
-        else np.zeros((len(table), 1))
-    )
+    is_pooled = per_asset and method != "paper"
+    shared = _shared_effect(table, excess) if is_pooled else np.zeros((len(table), 1))
     if method == "sample":
         mean, cov = _sample_moments(excess - shared[:-1])
         return shared[-1] + mean, cov

@@ -12,7 +12,8 @@ from kfin.checks import check_count, check_limit, check_result_size
 from kfin.pricing.greeks import Greeks, check_bumps, find_time, withhold
 from kfin.pricing.learning.plan import BookStudy
 from kfin.pricing.learning.study import Study, occasion_of
-from kfin.pricing.paid import Cache, PaidCalls, Purse, refuse_failures
+from kfin.pricing.paid import Purse, refuse_failures
+from kfin.pricing.record import Cache, PaidCalls
 from kfin.pricing.trade import Position, Trade, Trades, as_trades
 from kfin.results import Model, check_fitted, once_fitted
 from kfin.rkhs.regression.regressor import MAX_COLUMNS
@@ -134,9 +135,10 @@ class BookSurrogate(Model):
         old = getattr(self, "positions_", {})
         for name in trades:
             if name not in self._kept or self._kept[name].points.shape[1] != len(inputs[name]):
-                self._kept[name] = PaidCalls(len(inputs[name]))
+                self._kept[name] = PaidCalls(len(inputs[name]), f"Trade {name!r}")
         share, spent = purse.left / len(trades), purse.paid
-        self._check(trades, purse)
+        offers = {self._kept[name]: trade.pricer for name, trade in trades.items()}
+        self._kept.update(zip(trades, purse.resume(offers, self.cache), strict=True))
         raised = (budget or 0) > _RAISED * (getattr(self, "budget_", None) or self.cap(None))
         positions, studies, occasion = {}, {}, f"{occasion_of(points)}, budget {budget}"
         for name, trade in trades.items():
@@ -155,22 +157,6 @@ class BookSurrogate(Model):
         self.n_calls_, self.n_repriced_ = purse.paid - spent, 0
         self._kept = {name: self._kept[name] for name in trades}
         return self
-
-    def _check(self, trades: dict[Hashable, Trade], purse: Purse) -> None:
-        """Give each record its pricer, and start it afresh if that gives other prices."""
-        records = [self._kept[name] for name in trades]
-        before = [calls.pricer for calls in records]
-        try:
-            for calls, (name, trade) in zip(records, trades.items(), strict=True):
-                calls.attach(trade.pricer, self.cache, f"Trade {name!r}")
-            verdicts = purse.changed(records)
-        except BaseException:  # an unchecked pricer must not pass for a checked one
-            for calls, pricer in zip(records, before, strict=True):
-                calls.pricer = pricer
-            raise
-        for name, changed in zip(trades, verdicts, strict=True):
-            if changed:
-                self._kept[name] = self._kept[name].renewed()
 
     @property
     def error_(self) -> float:
@@ -278,18 +264,17 @@ class BookSurrogate(Model):
         check_fitted(self)
         if self.trades is None:
             return
-        trades, columns = self.current(), self.columns_ or range(self.width_)
+        trades, old, columns = self.current(), self.positions_, self.columns_ or range(self.width_)
         same = {
-            name: trade
+            name: trade.pricer
             for name, trade in trades.items()
-            if name in self.positions_
-            and self._kept[name] is self.positions_[name].calls
-            and np.array_equal(trade.inputs(columns, name), self.positions_[name].inputs)
+            if name in old and np.array_equal(trade.inputs(columns, name), old[name].inputs)
         }
-        swapped = {name: t for name, t in same.items() if t.pricer is not self._kept[name].pricer}
-        self._check(swapped, Purse(n_jobs=self.n_jobs))
-        good = {name for name in same if self._kept[name] is self.positions_[name].calls}
-        if others := [name for name in {**self.positions_, **trades} if name not in good]:
+        Purse(n_jobs=self.n_jobs).confirm(
+            {old[name].calls: same[name] for name in same}, self.cache
+        )
+        good = {name for name, pricer in same.items() if old[name].calls.pricer is pricer}
+        if others := [name for name in {**old, **trades} if name not in good]:
             raise ValueError(
                 f"The trades {others[:10]} are new, gone or changed since the fit; call fit, "
                 "which learns these alone."

@@ -16,10 +16,11 @@ Pricer: TypeAlias = Callable[[Array], Any]
 _NO_PRICE = 1e30  # engines flag failure by the largest float: 1.8e308, or 3.4e38 in QuantLib
 
 
-def check_pricer(pricer: object, name: str = "pricer") -> None:
+def check_pricer(pricer: object, name: str = "pricer") -> Pricer:
     """Refuse what cannot be called."""
     if not callable(pricer):
         raise ValueError(f"{name} is {pricer!r}; pass a function from scenarios to prices.")
+    return pricer
 
 
 def as_prices(answer: Table) -> Array:
@@ -79,8 +80,7 @@ def import_pricer(name: str) -> Pricer:
     >>> import_pricer("numpy:sqrt")(np.array([[4.0]]))
     array([[2.]])
     """
-    check_pricer(pricer := import_named(name, "pricer"), f"pricer {name!r}")
-    return pricer
+    return check_pricer(import_named(name, "pricer"), f"pricer {name!r}")
 
 
 def table_prices(scenarios: Table, prices: Table) -> Array:

@@ -21,6 +21,7 @@ from kfin.pricing.trade import Trade, Trades, as_trades
 from kfin.seeds import Seed, as_stream
 
 _TREE_STEPS, _AUTOCALL_PATHS = 40, 32
+_STOCKS = 20  # under the example book's 60 trades, so that several share each
 _BARRIER = 0.75  # of the strike
 _COUPON = 0.1  # a year, paid when an autocall ends early
 _CORRELATION = 0.5  # between the stocks of a worst-of
@@ -111,7 +112,7 @@ _PRODUCTS = {
 
 
 @dataclass(frozen=True)
-class _Position:
+class _Product:
     """A pricer of rows that hold each stock's spot, then each one's volatility, then the rate."""
 
     formula: Callable[[Array, Array, Array, float], Array]
@@ -148,7 +149,7 @@ def example_book(today: pd.Series, n_trades: int = 60, rng: Seed = None) -> dict
         names = [stocks[i] for i in stream.permutation(len(stocks))[:count]]
         strikes = tuple(today[names] * stream.uniform(0.9, 1.1))
         notional = stream.choice([-1e6, 1e6]) * round(stream.uniform(0.5, 5), 1)
-        pricer = _Position(formula, strikes, stream.choice([0.25, 0.5, 1, 2]), notional)
+        pricer = _Product(formula, strikes, stream.choice([0.25, 0.5, 1, 2]), notional)
         factors = (*names, *(f"{name} vol" for name in names), "rate")
         book[f"{number + 1} {product} {'/'.join(map(str, names))}"] = Trade(pricer, factors, desk)
     return book
@@ -183,10 +184,8 @@ def example_market(
     moves = sum(stream.choice(returns, count) for _ in range(rows))
     own = np.sqrt(rows) * stream.standard_normal((count, returns.shape[1] + 2))
     shocks = _LEVERAGE * moves + _VOLATILITY_STEP * (own[:, 2:] + own[:, 1:2]) / np.sqrt(2)
-    spots, volatilities = (
-        prices.to_numpy()[-1],
-        returns.std(axis=0) * np.sqrt(rows_per_year(prices)),
-    )
+    spots = prices.to_numpy()[-1]
+    volatilities = returns.std(axis=0) * np.sqrt(rows_per_year(prices))
     columns = [*prices.columns, *(f"{name} vol" for name in prices.columns), "rate"]
     values = np.c_[
         spots * np.exp(moves), volatilities * np.exp(shocks), _RATE + _RATE_STEP * own[:, 0]
@@ -195,16 +194,22 @@ def example_market(
 
 
 def market_for(
-    trades: Trades, prices: pd.DataFrame, n: int, horizon: int, rng: Seed = None
+    trades: Trades | tuple | None, prices: pd.DataFrame, n: int, horizon: int, rng: Seed = None
 ) -> tuple[dict[Hashable, Trade], pd.Series, pd.DataFrame]:
     """A user's trades, with `example_market`'s today and scenarios from screened `prices`.
 
     The columns are the assets, "time" in calendar days, and the simulated ones that a trade names.
     A trade that names no factors gets the assets and the time alone, whatever the others name.
+    None is `example_book` on the first 20 assets, and (trades, today, scenarios) stays as it is.
 
     >>> list(market_for({"stock": np.ravel}, pd.DataFrame({"A": [9.0, 8, 9]}), 5, 1)[1].index)
     ['A', 'time']
     """
+    if isinstance(trades, tuple):
+        return trades
+    if trades is None:
+        today, scenarios = example_market(prices.iloc[:, :_STOCKS], n, horizon, rng, trust=True)
+        return as_trades(example_book(today, rng=rng)), today, scenarios
     book = as_trades(trades, "book")
     today, scenarios = example_market(prices, n, horizon, rng, trust=True)
     named = {name for trade in book.values() for name in trade.factors or ()} - set(prices)

@@ -13,7 +13,8 @@ from kfin.checks import check_limit, check_result_size
 from kfin.pricing.calls import Pricer
 from kfin.pricing.learning.design import switches
 from kfin.pricing.learning.noise import FINE, measure_noise
-from kfin.pricing.paid import Cache, paying, refuse_failures
+from kfin.pricing.paid import paying, refuse_failures
+from kfin.pricing.record import Cache
 from kfin.results import Picture, ShownAsTable, draw
 
 TIME = "time"  # the label of the column that holds calendar days elapsed
@@ -21,6 +22,7 @@ MAX_BUMPED_VALUES = 100_000_000  # numbers in the scenarios that one request for
 
 _WIDEST_BUMP = 0.05  # of a column's value, or half its standard deviation if that is more
 _BALANCE = 29  # a second difference is best where h⁴ = this × noise / the fourth derivative
+_IMPLIED_BEND = 0.2  # of the rise across a bump: what an inflection, which shows none, counts as
 
 
 @dataclass(frozen=True, repr=False)
@@ -185,7 +187,7 @@ def bump(
     noise, steps = measure_noise(price, points[dearest], widest[dearest]), FINE * widest
     if noise.any():
         rises, bends = around(axes * widest[:, None])
-        signal = np.maximum(np.abs(bends), np.abs(rises) / 5)  # an inflection has no bend
+        signal = np.maximum(np.abs(bends), _IMPLIED_BEND * np.abs(rises))
         ratios = np.where(signal > 0, _BALANCE * noise / np.maximum(signal, 1e-100), np.inf)
         ratios = np.where(np.isnan(signal) | (noise == 0), np.inf, ratios).min(axis=2)
         steps[:, moving] = widest[:, moving] * np.clip(ratios**0.25, FINE, 1)

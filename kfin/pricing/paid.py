@@ -1,142 +1,30 @@
 """A pricer call is the user's money: every one is counted, and none is made twice or lost."""
 
-import json
 import math
-import os
-import sqlite3
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager
-from pathlib import Path
-from typing import Annotated, TypeAlias
+from collections.abc import Callable, Mapping, Sequence
+from itertools import compress
+from typing import TypeAlias
 
 import numpy as np
 
 from kfin.arrays import Array, Table, as_matrix
-from kfin.parallel import check_jobs, progress, stream_jobs
+from kfin.checks import check_jobs
+from kfin.parallel import progress, stream_jobs
 from kfin.pricing.calls import Pricer, as_prices, check_pricer, failed_rows
-from kfin.storage import storable
+from kfin.pricing.record import Cache, PaidCalls, keys_of
 
-Cache: TypeAlias = str | os.PathLike[str] | None
-Request: TypeAlias = tuple["PaidCalls", Array]
+Request: TypeAlias = tuple[PaidCalls, Array]
+Offers: TypeAlias = Mapping[PaidCalls, Pricer]
 
+OTHER_PRICER = (
+    "The pricer no longer gives the prices that were fitted; pass that one, or fit again."
+)
 _SMALLEST_BATCH, _MOST_BATCHES = 8, 128  # a batch is the most that a crash can lose
 _SAME_PRICE = 1e-9  # of an output's largest price: what another processor may round differently
 _DRAWS = 4  # prices of one point, from which a noisy pricer's scatter is judged
 _CHANGED = 6  # times a noisy pricer's own scatter: a gap that chance does not give
 _OUTAGE = 3  # batches that raise in a row, when no call is left to see if the pricer is down
-# Writes do not wait for the disk, which would take longer than most pricers; they outlive a kill.
-_TABLES = """
-    PRAGMA synchronous = OFF;
-    CREATE TABLE IF NOT EXISTS calls (name, point, price, ndim, PRIMARY KEY (name, point));
-    CREATE TABLE IF NOT EXISTS notes (name PRIMARY KEY, json);
-"""
-
-
-@storable()
-class PaidCalls:
-    """The (N, D) `points` that one pricer has priced and their `prices`, in the order paid for.
-
-    Failures are not kept, so they are tried again. With `cache`, each batch goes to that SQLite
-    file as it arrives, under `name`. `notes` hold what was learned from the calls, and are dropped
-    with them. The pricer and the cache are not saved: `attach` them again.
-    """
-
-    points: Annotated[Array, "N D"]
-    prices: Array
-    notes: dict[str, list[float]]
-
-    def __init__(self, width: int) -> None:
-        self.points, self.prices, self.notes = np.empty((0, width)), np.empty(0), {}
-        self._after_loading()
-
-    def _after_loading(self) -> None:
-        self.pricer: Pricer | None = None
-        self.name, self.n_calls = "The pricer", 0
-        self._cache: Path | None = None
-        self._rows = {key: row for row, key in enumerate(_keys(self.points))}
-
-    def attach(self, pricer: Pricer | None, cache: Cache = None, name: str = "The pricer") -> None:
-        """Take a pricer, and what the cache holds. `Purse.changed` says if they still agree."""
-        self.pricer, self.name, self._cache = pricer, name, None if cache is None else Path(cache)
-        if self._cache is None:
-            return
-        with self._open() as (file, key):
-            query = "SELECT point, price, ndim FROM calls WHERE name = ? ORDER BY rowid"
-            rows = file.execute(query, [key]).fetchall()
-            notes = file.execute("SELECT json FROM notes WHERE name = ?", [key]).fetchone()
-        kept = {point: price for point, price, _ in rows}
-        pairs = zip(self._rows, self.prices, strict=True)
-        if not all(kept.get(point) == price.tobytes() for point, price in pairs):
-            self._clear_cache()  # it is not the sequel of what is in memory
-            self.write(self.points, self.prices)
-        elif rows:
-            points, prices = (np.array([np.frombuffer(row[i]) for row in rows]) for i in (0, 1))
-            self.keep(points, prices if rows[0][2] == 2 else prices[:, 0])
-            self.notes = (json.loads(notes[0]) if notes else {}) | self.notes
-
-    def find(self, points: Array) -> np.ndarray:
-        """The position of each point among the kept ones, or -1."""
-        return np.array([self._rows.get(key, -1) for key in _keys(points)], dtype=int)
-
-    def keep(self, points: Array, prices: Array) -> None:
-        """Add, in memory, the points that are new and have a price."""
-        new, start = list[int](), len(self.points)
-        for row, (key, failed) in enumerate(zip(_keys(points), failed_rows(prices), strict=True)):
-            if not failed and key not in self._rows:
-                self._rows[key] = start + len(new)
-                new.append(row)
-        if new:
-            self.points = np.vstack([self.points, points[new]])
-            self.prices = np.concatenate([self.prices, prices[new]]) if start else prices[new]
-
-    def note(self, subject: str, numbers: Iterable[float]) -> None:
-        """Remember something for as long as the prices hold."""
-        self.notes[subject] = [float(number) for number in numbers]
-        if self._cache is not None:
-            with self._open() as (file, key):
-                file.execute("REPLACE INTO notes VALUES (?, ?)", [key, json.dumps(self.notes)])
-
-    def renewed(self) -> "PaidCalls":
-        """An empty record for a pricer that has changed. The cache drops the old prices."""
-        self._clear_cache()
-        empty = PaidCalls(self.points.shape[1])
-        empty.attach(self.pricer, self._cache, self.name)
-        return empty
-
-    def write(self, points: Array, prices: Array) -> None:
-        """Add priced points to the cache, if there is one."""
-        if self._cache is not None:
-            priced = ~failed_rows(prices)
-            with self._open() as (file, key):
-                pairs = zip(_keys(points[priced]), prices[priced], strict=True)
-                rows = [(key, point, price.tobytes(), prices.ndim) for point, price in pairs]
-                file.executemany("INSERT OR IGNORE INTO calls VALUES (?, ?, ?, ?)", rows)
-
-    def _clear_cache(self) -> None:
-        if self._cache is not None:
-            with self._open() as (file, key):
-                file.execute("DELETE FROM calls WHERE name = ?", [key])
-                file.execute("DELETE FROM notes WHERE name = ?", [key])
-
-    @contextmanager
-    def _open(self) -> Iterator[tuple[sqlite3.Connection, str]]:
-        assert self._cache is not None
-        path = self._cache / "calls.sqlite" if self._cache.is_dir() else self._cache
-        try:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            with closing(sqlite3.connect(path, timeout=60)) as file, file:
-                file.executescript(_TABLES)
-                yield file, f"{self.name}, of {self.points.shape[1]} columns"
-        except (sqlite3.Error, OSError) as error:
-            raise ValueError(
-                f"cache is {str(path)!r}, which cannot keep prices ({error}); name another file."
-            ) from error
-
-
-def _keys(points: Array) -> list[bytes]:
-    rows = np.ascontiguousarray(points + 0.0)  # -0.0 is 0.0
-    return rows.view(f"V{8 * rows.shape[1]}").ravel().tolist()
 
 
 def _price_batch(job: tuple[Pricer | None, Array]) -> Array | Exception:
@@ -169,7 +57,7 @@ class Purse:
         """Each pricer's prices at its points, NaN where it fails. Only new points are paid for."""
         wanted = []
         for calls, points in requests:
-            distinct = points[list({key: row for row, key in enumerate(_keys(points))}.values())]
+            distinct = points[list({key: row for row, key in enumerate(keys_of(points))}.values())]
             wanted.append((calls, distinct[calls.find(distinct) < 0]))
         answers = self.price_anew(wanted, keep=True)
         for number, (calls, points) in enumerate(requests):
@@ -245,7 +133,38 @@ class Purse:
             ) from error
         return np.concatenate([known[0] * np.nan if row is None else row for row in rows])
 
-    def changed(self, records: Sequence[PaidCalls]) -> list[bool]:
+    def resume(self, offers: Offers, cache: Cache) -> list[PaidCalls]:
+        """The records for a fit to go on with: each with its cache, or a new one if stale."""
+        for calls in offers:
+            calls.attach(cache)
+        self._adopt(offers)
+        return [
+            calls if calls.pricer is new else calls.renewed(new) for calls, new in offers.items()
+        ]
+
+    def confirm(self, offers: Offers, cache: Cache) -> bool:
+        """Whether each pricer is the one that was fitted. Each is checked only once."""
+        self._adopt(
+            unseen := {calls: new for calls, new in offers.items() if calls.pricer is not new}
+        )
+        for calls, pricer in unseen.items():
+            if calls.pricer is pricer and len(calls.points):
+                calls.attach(cache)
+        return all(calls.pricer is pricer for calls, pricer in offers.items())
+
+    def _adopt(self, offers: Offers) -> None:
+        """Give each record its pricer, unless that gives other prices or cannot be checked."""
+        before = [None if calls.pricer is new else calls.pricer for calls, new in offers.items()]
+        refused = [True] * len(offers)
+        try:
+            for calls, pricer in offers.items():
+                calls.pricer = pricer
+            refused = self._changed(list(offers))
+        finally:
+            for calls, earlier in compress(zip(offers, before, strict=True), refused):
+                calls.pricer = earlier
+
+    def _changed(self, records: Sequence[PaidCalls]) -> list[bool]:
         """Whether each pricer now gives other prices than those kept, beyond its own noise.
 
         It prices three kept points again: those of the least, the middle and the largest price.
@@ -260,7 +179,7 @@ class Purse:
         try:
             fresh = self.price_anew(requests)
         except _OtherOutputs:
-            return [len(records) == 1 or self.changed([calls])[0] for calls in records]
+            return [len(records) == 1 or self._changed([calls])[0] for calls in records]
         return [
             len(old) > 0 and self._differs(request, old, new)
             for request, old, new in zip(requests, kept, fresh, strict=True)
@@ -321,11 +240,8 @@ def checked_calls(
     calls: PaidCalls | None, pricer: Pricer | None, width: int, cache: Cache, purse: Purse
 ) -> PaidCalls:
     """The record to go on with: `calls` and the cache if the pricer still agrees, or a new one."""
-    check_pricer(pricer)
-    if calls is None or calls.points.shape[1] != width:
-        calls = PaidCalls(width)
-    calls.attach(pricer, cache)
-    return calls.renewed() if purse.changed([calls])[0] else calls
+    kept = calls if calls and calls.points.shape[1] == width else PaidCalls(width)
+    return purse.resume({kept: check_pricer(pricer)}, cache)[0]
 
 
 def paying(

@@ -13,7 +13,8 @@ from kfin.pricing.book import LEAST_CALLS, BookSurrogate
 from kfin.pricing.learning.audit import DEFAULT_TOLERANCE, most_wrong
 from kfin.pricing.learning.noise import NOISES
 from kfin.pricing.learning.plan import SHORTFALL_LEVEL, VAR_LEVEL, contenders, evened
-from kfin.pricing.paid import Cache, Purse, refuse_failures
+from kfin.pricing.paid import Purse, refuse_failures
+from kfin.pricing.record import Cache
 from kfin.pricing.trade import Position, Trades, as_trades
 from kfin.results import ShownAsTable, draw
 from kfin.seeds import Seed, repeatable

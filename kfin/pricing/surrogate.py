@@ -16,7 +16,8 @@ from kfin.pricing.learning.design import DESIGNS, Shape
 from kfin.pricing.learning.engine import EngineStudy, default_budget
 from kfin.pricing.learning.outputs import OutputFits, pieces
 from kfin.pricing.learning.region import Region
-from kfin.pricing.paid import Cache, PaidCalls, Purse, checked_calls, refuse_failures
+from kfin.pricing.paid import OTHER_PRICER, Purse, call_pricer, checked_calls, refuse_failures
+from kfin.pricing.record import Cache, PaidCalls
 from kfin.results import Model, check_fitted, once_fitted
 from kfin.rkhs.regression import KernelRegressor
 from kfin.rkhs.regression.regressor import MAX_CENTRES, MAX_COLUMNS
@@ -25,6 +26,7 @@ from kfin.storage import storable
 
 _LEAST_BUDGET, _FEWEST_SCENARIOS = 20, 4
 _SMOOTHING = 1e-6  # a ridge from which a table's small misses are its noise, and spoil no slope
+_STRAY = 3  # times the fit's error: a gap from those points that shows another pricer
 _WITNESSES = 5  # of a fit that kept no prices: its best points, at which a pricer is checked
 
 
@@ -130,10 +132,9 @@ class Surrogate(Model):
         self.tolerance = tolerance if tolerance is None else check_number(tolerance, "tolerance", 0)
         self.pricer, self.time, self.n_jobs, self.rng, self.cache = pricer, time, n_jobs, rng, cache
         self._kept: PaidCalls | None = None  # it outlives a fit that fails
-        self._checked: Pricer | None = None  # the pricer known to agree with the fit
 
     def _after_loading(self) -> None:
-        self._kept, self._checked = getattr(self, "calls_", None), None
+        self._kept = getattr(self, "calls_", None)
         if self._kept is not None and self.pricer is not None:
             self._purse()
 
@@ -149,7 +150,11 @@ class Surrogate(Model):
         check_limit(X.shape[1], "The number of columns of scenarios", MAX_COLUMNS, "pass fewer")
         rng, time = repeatable(self.rng), find_time(scenarios, self.time, self.pricer)
         shape, purse = Shape.of(X, time), Purse(self.budget or np.inf, self.n_jobs)
-        calls = self._record(X.shape[1], purse) if prices is None else PaidCalls(X.shape[1])
+        calls = PaidCalls(X.shape[1])
+        if prices is None:
+            calls = self._kept = checked_calls(
+                self._kept, self.pricer, X.shape[1], self.cache, purse
+            )
         direct = prices is None and not self.budget and len(X) <= default_budget(X.shape[1])
         if prices is None and not direct:
             study = EngineStudy(calls, X, shape, purse, rng)
@@ -170,15 +175,7 @@ class Surrogate(Model):
         self.columns_, self.outputs_ = column_labels(scenarios), column_labels(prices)
         self.calls_, self.direct_, self.time_ = calls, direct, time
         self.n_calls_, self.n_repriced_ = purse.paid, 0
-        self._checked = self.pricer if prices is None else None
         return self
-
-    def _record(self, width: int, purse: Purse) -> PaidCalls:
-        """The calls that a new fit may go on from."""
-        self._kept = checked_calls(self._kept, self.pricer, width, self.cache, purse)
-        if self._kept is not getattr(self, "calls_", None) and self._checked is self.pricer:
-            self._checked = None  # it has changed in place, and the old fit must notice
-        return self._kept
 
     def covers(self, Z: Table) -> np.ndarray:
         """Which of (N, D) scenarios lie in the validated region: (N,) booleans."""
@@ -216,12 +213,8 @@ class Surrogate(Model):
         check_result_size(len(points), np.size(self.error_), *[points.shape[1]] * (1 + gamma))
         spreads = np.where(shape.sloped, self.spreads_, np.nan)
         vouched = self.region_.holds(points, slopes=self.pricer is not None)
-        if (
-            self.direct_
-            and self.pricer is not None
-            and self.time_ is not None
-            and np.isnan(spreads[self.time_])
-        ):
+        is_one_date = self.time_ is not None and np.isnan(spreads[self.time_])
+        if is_one_date and self.direct_ and self.pricer is not None:
             spreads[self.time_], vouched[:] = 0, False  # scenarios of one date show no theta
         rows = np.flatnonzero(~vouched)
         check_bumps(len(rows), points.shape[1], gamma)
@@ -278,33 +271,20 @@ class Surrogate(Model):
 
     def _purse(self) -> Purse:
         """A purse for the pricer, once that is seen to be the one that was learned."""
-        purse = Purse(n_jobs=self.n_jobs)
-        check_pricer(self.pricer)
-        if self.pricer is not self._checked:
-            self.calls_.attach(self.pricer)
-            if purse.changed([self.calls_])[0] if len(self.calls_.points) else self._strays(purse):
-                raise ValueError(
-                    "The pricer no longer gives the prices that this surrogate learned; pass the "
-                    "one that it was fitted with, or fit again."
-                )
-            self.calls_.attach(self.pricer, self.cache if len(self.calls_.points) else None)
-            self._checked = self.pricer
-        self.calls_.pricer = self.pricer
+        purse, pricer, calls = Purse(n_jobs=self.n_jobs), check_pricer(self.pricer), self.calls_
+        strays = calls.pricer is not pricer and not len(calls.points) and self._strays(pricer)
+        if strays or not purse.confirm({calls: pricer}, self.cache):
+            raise ValueError(OTHER_PRICER)
         return purse
 
-    def _strays(self, purse: Purse) -> bool:
+    def _strays(self, pricer: Pricer) -> bool:
         """With no prices kept, as from a table: whether the pricer misses the fit's best points."""
         expansion = next(pieces(self.model_)).model.expansions_[0]
         best = np.argsort(np.abs(expansion.residuals).sum(axis=1))[:_WITNESSES]
-        points = expansion.left_out()[best]
-        (prices,), fitted = purse.price_anew([(self.calls_, points)]), self.model_.predict(points)
+        fitted = self.model_.predict(points := expansion.left_out()[best])
+        prices = call_pricer(pricer, points, allow_nan=True)
         if prices.shape != fitted.shape or failed_rows(prices).all():
             return True
+        allowed = np.minimum(_STRAY * self.error_, self.tolerance_ + self.error_)
         gaps = np.nanmedian(np.abs(prices - fitted), axis=0)
-        return bool(
-            np.any(
-                gaps
-                > np.minimum(3 * self.error_, self.tolerance_ + self.error_)
-                + 1e-6 * np.abs(fitted).max(axis=0)
-            )
-        )
+        return bool(np.any(gaps > allowed + 1e-6 * np.abs(fitted).max(axis=0)))

@@ -9,7 +9,8 @@ from kfin.arrays import Array, Row, Table, as_matrix, as_row, column_labels, lab
 from kfin.pricing.calls import Pricer
 from kfin.pricing.greeks import bump, check_bumps, find_time
 from kfin.pricing.learning.design import switches
-from kfin.pricing.paid import Cache, paying, refuse_failures
+from kfin.pricing.paid import paying, refuse_failures
+from kfin.pricing.record import Cache
 
 
 def taylor_prices(

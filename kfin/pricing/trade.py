@@ -12,7 +12,8 @@ from kfin.checks import check_limit
 from kfin.pricing.calls import Pricer, check_pricer
 from kfin.pricing.greeks import bump
 from kfin.pricing.learning.region import Misses, Part, Region
-from kfin.pricing.paid import PaidCalls, Purse
+from kfin.pricing.paid import Purse
+from kfin.pricing.record import PaidCalls
 from kfin.rkhs.regression import KernelRegressor
 from kfin.storage import storable
 
@@ -126,9 +127,13 @@ class Position:
                 inside &= ~misses.near(features(values, self.logged))
         return inside
 
+    def fitted(self, rows: Array) -> Array:
+        """(N,) values of the bare fit, which do not change as more prices are paid for."""
+        return self.model.predict(features(rows[:, self.factors], self.logged))
+
     def predict(self, rows: Array) -> Array:
         """(N,) values: the pricer's own where they were paid for, unless it is noisy."""
-        values = self.model.predict(features(rows[:, self.factors], self.logged))
+        values = self.fitted(rows)
         if not self.noise:
             moving = int(np.argmax(self.region.high > self.region.low))
             paid = self.calls.points[:, self.reads[moving]]

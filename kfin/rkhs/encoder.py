@@ -6,14 +6,13 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from kfin.arrays import Array, Table, as_matrix, column_labels, match_rows
+from kfin.arrays import Array, Indices, Table, as_matrix, column_labels, match_rows
 from kfin.checks import check_choice, check_result_size
 from kfin.results import Model, check_fitted, once_fitted
 from kfin.rkhs.kernel_map import KernelMap, check_point_count, energy_matrix
 from kfin.rkhs.loops import KERNELS
 from kfin.rkhs.permutations import (
     COSTS,
-    Permutation,
     energy_permutation,
     leading_transport,
     transport_permutation,
@@ -94,7 +93,7 @@ class KernelEncoder(Model):
 
     points_: Space
     codes_: Space
-    permutation_: Permutation
+    permutation_: Indices
     energy_: float
     encoder_: KernelMap
     decoder_: KernelMap
@@ -126,7 +125,7 @@ class KernelEncoder(Model):
             raise ValueError(f"cost is {self.cost!r}; unequal dimensions need 'squared'.")
         rng, energy = as_stream(self.rng), energy_matrix(codes, self.kernel)
 
-        def energy_of(order: Permutation) -> float:
+        def energy_of(order: Indices) -> float:
             return float(np.vdot(points[order], energy @ points[order]))
 
         order = np.arange(len(points))

@@ -5,7 +5,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from kfin.rkhs.conditioning import format1 as conditioning
+from kfin.rkhs.conditioning.generator import ConditionalGenerator
+from kfin.rkhs.conditioning.laws import ResidualLaw
+from kfin.rkhs.conditioning.trend import ConditionalMean, ConditionalScale, constant
 from kfin.rkhs.encoder import Space
 from kfin.rkhs.generation.generator import KernelGenerator
 from kfin.rkhs.regression.expansion import Expansion
@@ -34,8 +36,33 @@ def _generator(old: Old) -> KernelGenerator:
     return restore(KernelGenerator, **old)
 
 
+def _mean(old: Old) -> ConditionalMean:
+    flat, width = constant(old["level"]), len(old["columns"])
+    everywhere = np.outer([-np.inf, np.inf], np.ones(width))
+    no_plane = np.zeros((width, len(flat.level)))
+    return restore(ConditionalMean, **old, slopes=no_plane, box=everywhere) if width else flat
+
+
+def _residual_law(old: Old) -> ResidualLaw:
+    floors = np.split(old["smallest_scale"], len(old["scales"]))
+    scales = [ConditionalScale(*pair) for pair in zip(old["scales"], floors, strict=True)]
+    return restore(ResidualLaw, **old | {"scales": scales})
+
+
+def _conditional(old: Old) -> ConditionalGenerator:
+    """It keeps the law that it was fitted with."""
+    if "law_" not in old:
+        return ConditionalGenerator(old["method"], latent=old["latent"], rng=old["rng"])
+    x, y = (restore(Scaling, mean=old[f"{v}_mean_"], scale=old[f"{v}_scale_"]) for v in "xy")
+    lowest = np.full(len(y.mean), -np.inf)
+    added = {"x_scaling_": x, "y_scaling_": y, "lowest_": lowest, "levels_": {}}
+    return restore(ConditionalGenerator, **old, **added)
+
+
 UPGRADES: dict[str, Callable[[Old], object]] = {
-    **conditioning.UPGRADES,
+    "ConditionalMean": _mean,
+    "ResidualLaw": _residual_law,
+    "ConditionalGenerator": _conditional,
     "Inputs": _inputs,
     "Expansion": _expansion,
     "KernelGenerator": _generator,

@@ -1,11 +1,10 @@
 """The permutations that pair two samples: transport (3.3) and least gradient energy (3.4)."""
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 
-from kfin.arrays import Array, Table, as_matrix, column_labels
+from kfin.arrays import Array, Indices, Table, as_matrix, column_labels
 from kfin.checks import check_choice
 from kfin.compiled import compiled
 from kfin.rkhs.kernel_map import check_point_count, typical_distance
@@ -13,8 +12,6 @@ from kfin.rkhs.kernels import gram
 from kfin.rkhs.loops import KERNELS
 from kfin.rkhs.scaling import principal_axes
 from kfin.seeds import Seed, as_stream
-
-Permutation = NDArray[np.intp]
 
 COSTS = ("squared", "discrepancy")
 
@@ -28,7 +25,7 @@ _SHAKING_WORK = 300_000  # N² D, summed over the shakes: larger problems gain l
 
 def transport_permutation(
     source: Table, target: Table, cost: str = "squared", kernel: str = "exponential"
-) -> Permutation:
+) -> Indices:
     """The permutation (3.3): it minimises the sum of ``d(source[n], target[sigma[n]])``.
 
     Parameters
@@ -63,7 +60,7 @@ def transport_permutation(
     return _assign(cdist(source, target, "sqeuclidean"))
 
 
-def leading_transport(source: Array, target: Array) -> Permutation:
+def leading_transport(source: Array, target: Array) -> Indices:
     """Transport between centred samples of any dimensions, by the leading components they share."""
     source, target = (side @ principal_axes(side)[1] for side in (source, target))
     shared = min(source.shape[1], target.shape[1])
@@ -74,7 +71,7 @@ def leading_transport(source: Array, target: Array) -> Permutation:
     return transport_permutation(source, target * np.copysign(1, (source * target).sum(axis=0)))
 
 
-def _assign(costs: Array) -> Permutation:
+def _assign(costs: Array) -> Indices:
     """SciPy's exact assignment. Prices on the columns do not change it, and good ones speed it."""
     if len(costs) > _AUCTION_POINTS:
         prices = -costs.mean(axis=0)
@@ -86,9 +83,7 @@ def _assign(costs: Array) -> Permutation:
 
 
 @compiled
-def _auction(
-    costs: Array, prices: Array, step: float, owners: Permutation, waiting: Permutation
-) -> None:
+def _auction(costs: Array, prices: Array, step: float, owners: Indices, waiting: Indices) -> None:
     """Bertsekas's auction: a row takes its cheapest column, and bids its price up to the next."""
     left = len(waiting)
     for _ in range(_BIDS_PER_POINT * len(costs)):
@@ -114,7 +109,7 @@ def _auction(
 
 def energy_permutation(
     energy: Table, target: Table, start: Table | None = None, rng: Seed = None
-) -> Permutation:
+) -> Indices:
     """The permutation (3.4): it lowers ``tr(Y' A Y)``, with ``Y = target[sigma]``.
 
     This is a quadratic assignment problem, so the search is a heuristic. It swaps pairs of rows
@@ -152,16 +147,14 @@ def energy_permutation(
     best = best.astype(np.intp)
     generator = as_stream(rng)
 
-    def descend(order: Permutation) -> float:
+    def descend(order: Indices) -> float:
         _swap_while_it_gains(energy, target[order].T.copy(), order)
         return float(np.vdot(target[order], energy @ target[order]))
 
     lowest = descend(best)
     for _ in range(min(_SHAKES, _SHAKING_WORK // (size * target.size))):
-        trial, shaken = (
-            best.copy(),
-            generator.choice(size, min(size, _SHAKEN_POINTS), replace=False),
-        )
+        trial = best.copy()
+        shaken = generator.choice(size, min(size, _SHAKEN_POINTS), replace=False)
         trial[shaken] = trial[generator.permutation(shaken)]
         if (value := descend(trial)) < lowest - 1e-12 * abs(lowest):
             best, lowest = trial, value
@@ -169,7 +162,7 @@ def energy_permutation(
 
 
 @compiled(fastmath=True)
-def _swap_while_it_gains(energy: Array, values: Array, order: Permutation) -> None:
+def _swap_while_it_gains(energy: Array, values: Array, order: Indices) -> None:
     """Descend in place. `values` is (D, N), so that the inner loops run over points.
 
     With G = A Y and d = y_j - y_i, swapping rows i and j changes the energy by

@@ -116,9 +116,9 @@ def _run_one(notebook: Path, profile: str, parameters: dict[str, Any], out: Path
 
 
 def _versions() -> dict[str, str]:
-    """The versions of Python, kfin, papermill and everything that kfin requires."""
+    """The versions of Python, kfin, papermill, arch (for its data) and all that kfin requires."""
     required = [line for line in metadata.requires("kfin") or [] if "extra ==" not in line]
-    names = ["kfin", "papermill", *(re.split(r"[^\w.-]", line)[0] for line in required)]
+    names = ["kfin", "papermill", "arch", *(re.split(r"[^\w.-]", line)[0] for line in required)]
     versions = {"python": platform.python_version()}
     for name in names:
         with suppress(metadata.PackageNotFoundError):

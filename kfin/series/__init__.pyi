@@ -20,10 +20,10 @@ from .maps.returns import SimpleReturns as SimpleReturns
 from .maps.rough import RoughVolatility as RoughVolatility
 from .maps.shared_garch import SharedGarch as SharedGarch
 from .paths import PathModel as PathModel
-from .risk.backtest import VarBacktest as VarBacktest
-from .risk.backtest import backtest_var as backtest_var
 from .risk.portfolio import expected_shortfall as expected_shortfall
 from .risk.portfolio import portfolio_returns as portfolio_returns
 from .risk.portfolio import value_at_risk as value_at_risk
+from .risk.rolling import VarBacktest as VarBacktest
+from .risk.rolling import backtest_var as backtest_var
 from .strategies import StrategyBenchmark as StrategyBenchmark
 from .strategies import benchmark_strategy as benchmark_strategy

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy.stats import iqr
 
-from kfin.arrays import Array, Mask
+from kfin.arrays import Array, Mask, by_position
 from kfin.data.history import Trust, as_history, rows_per_year, trusted_names
 from kfin.rkhs.scaling import standardised
 from kfin.series.maps.arma import Arma
@@ -116,9 +116,9 @@ def to_learn(noise: pd.DataFrame, kinds: list[str], maps: Chains) -> pd.DataFram
 def _own_chains(history: pd.DataFrame, maps: Chains) -> dict[Hashable, list[Map]]:
     if not isinstance(maps, dict):
         return {} if maps is None else dict.fromkeys(history, maps)
-    if unknown := [column for column in maps if column not in history]:
-        raise ValueError(f"maps names {unknown[:10]}, which are not columns of prices.")
-    return maps
+    return {
+        history.columns[d]: chain for d, chain in by_position(maps, "maps", history.columns).items()
+    }
 
 
 def _side_by_side(by_column: Sequence[Sequence[Map]]) -> list[Map]:

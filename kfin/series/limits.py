@@ -15,7 +15,7 @@ _STORM_ROWS = 10  # whose moves widen the limit at once, by the most that leaves
 
 
 @dataclass(frozen=True)
-class Limits:
+class SoftLimit:
     """Where each column's paths start to bend, at each step, and how much further they may go.
 
     The arrays are (2, steps, D), below then above; in logs where `in_logs`.

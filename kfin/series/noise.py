@@ -8,7 +8,7 @@ from scipy.optimize import minimize_scalar
 
 from kfin.arrays import Array, Table
 from kfin.rkhs.generation.generator import KernelGenerator
-from kfin.rkhs.scaling import standardised
+from kfin.rkhs.scaling import Scaling, standardised
 from kfin.seeds import Seed, as_stream
 from kfin.series.maps.likelihood import student_misfit
 from kfin.storage import storable
@@ -44,10 +44,11 @@ class GaussianNoise:
     root_: Annotated[Array, "D D"]
 
     def fit(self, noise: Array) -> Self:
-        self.mean_, scale = noise.mean(axis=0), noise.std(axis=0)
-        _, spread, axes = np.linalg.svd((noise - self.mean_) / scale, full_matrices=False)
+        scaling = Scaling.of(noise)
+        _, spread, axes = np.linalg.svd(scaling.standardise(noise), full_matrices=False)
         # The symmetric root does not depend on the signs that LAPACK gives the axes.
-        self.root_ = (axes.T * spread / np.sqrt(len(noise))) @ axes * scale
+        self.root_ = (axes.T * spread / np.sqrt(len(noise))) @ axes * scaling.scale
+        self.mean_ = scaling.mean
         return self
 
     def sample(self, n: int, rng: Seed = None) -> Array:

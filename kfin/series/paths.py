@@ -19,7 +19,7 @@ from kfin.seeds import Seed, as_stream, check_seed, job_seeds
 from kfin.series.dependence import MIN_DRAWS, Dependence, restore_laws
 from kfin.series.inputs import as_series, check_varies, timed
 from kfin.series.kinds import chain_for, read_kinds, to_learn
-from kfin.series.limits import Limits
+from kfin.series.limits import SoftLimit
 from kfin.series.maps.base import Map
 from kfin.series.maps.chain import chain_of, fit_chain, invert, stages
 from kfin.series.maps.returns import Differences
@@ -260,13 +260,13 @@ class PathModel(Model):
             restore_laws(paths[:, known:], free_ends[:, 0])
         return paths
 
-    def _limits(self, start: Array, steps: int) -> Limits | None:
+    def _limits(self, start: Array, steps: int) -> SoftLimit | None:
         if self.limit is None:
             return None
         history, firsts = self._stages[0], (chain_of(self.maps_, d)[:1] for d in range(len(start)))
         additive = [any(isinstance(step, Differences) for step in first) for first in firsts]
         in_logs = (np.array(self.kinds_) != "rate") & ~np.array(additive)
-        return Limits.of(history, self.kinds_, in_logs, start, steps, self._year, self.limit)
+        return SoftLimit.of(history, self.kinds_, in_logs, start, steps, self._year, self.limit)
 
 
 def _has(candidate: object, *methods: str) -> bool:

@@ -6,8 +6,9 @@ import numpy as np
 import pandas as pd
 
 from kfin.arrays import Table, as_finite, match_columns
-from kfin.data.history import Trust, as_dates, as_history, trusted_names
+from kfin.data.history import Trust, as_history, trusted_names
 from kfin.data.screen import NEIGHBOURS, faults
+from kfin.dates import as_dates
 
 _LONGEST_STEP = 3  # times the history's longest: more means that closes were skipped
 

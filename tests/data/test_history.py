@@ -203,7 +203,7 @@ def test_a_rate_may_rest_at_zero_and_cross_it_but_not_freeze_or_change_unit():
         (STOCKS.assign(KO=0), {"kinds": {"KO": "volatility"}}, "A volatility is positive"),
         (US20, {"kinds": {"AAPL": "volatility"}}, "AAPL.*unlike a volatility"),
         (100 * STOCKS, {"kinds": {"KO": "rate"}}, "KO.*unlike a rate"),
-        (STOCKS, {"kinds": {"VIX": "volatility"}}, "kinds names 'VIX'"),
+        (STOCKS, {"kinds": {"VIX": "volatility"}}, r"kinds names \['VIX'"),
         (STOCKS, {"kinds": {"KO": "yield"}}, "choose one of 'price'"),
         (STOCKS, {"kinds": "rate"}, "pass a dict"),
         (STOCKS, {"trust": 1}, "trust is 1"),

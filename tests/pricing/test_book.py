@@ -1,3 +1,6 @@
+import sqlite3
+from contextlib import closing
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -299,3 +302,18 @@ def test_the_greedy_choice_is_that_of_the_slow_obvious_version():
         best = np.argmax(doubt.weights @ covariance**2 / np.maximum(covariance.diagonal(), 1e-9))
         assert doubt.rows[best] == row
         covariance -= np.outer(covariance[best], covariance[best]) / covariance[best, best]
+
+
+def test_a_wrong_pricer_that_is_refused_costs_none_of_the_paid_calls(tmp_path):
+    tally, trades = counted()
+    book = BookSurrogate(trades, cache=tmp_path / "calls.sqlite").fit(SCENARIOS)
+    expected, name = book.predict(SCENARIOS), next(iter(trades))
+    book.trades = trades | {
+        name: Trade(Counted(TRADES[name], tally, factor=2), TRADES[name].factors)
+    }
+    with pytest.raises(ValueError, match="changed since the fit"):
+        book.predict(SCENARIOS)
+    book.trades = trades
+    assert_array_equal(book.predict(SCENARIOS), expected)
+    with closing(sqlite3.connect(tmp_path / "calls.sqlite")) as file:
+        assert file.execute("SELECT count(*) FROM calls").fetchone() == (book.n_calls_,)

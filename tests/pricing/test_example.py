@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from kfin import Trade, risk_report
+from kfin import Trade, load_dataset, risk_report
 from kfin.pricing.example import example_book, example_market, market_for
 
 TODAY = pd.Series({"A": 100, "B": 40, "A vol": 0.3, "B vol": 0.45, "rate": 0.04})
@@ -62,3 +62,18 @@ def test_a_bare_pricer_gets_prices_then_days_whatever_the_other_trades_name():
     trades, today, scenarios = market_for(trades, prices, 50, 10, rng=0)
     pnl = risk_report(trades, scenarios, today).pnl
     np.testing.assert_allclose(pnl["bare"], scenarios.A + scenarios.B - 14 - 10 * 365 / 252)
+
+
+def test_with_no_trades_the_book_is_the_example_and_a_whole_market_is_kept():
+    prices = load_dataset("us20").tail(300)
+    market = trades, today, scenarios = market_for(None, prices, 50, 10, rng=0)
+    assert scenarios.equals(example_market(prices, 50, 10, rng=0)[1])
+    assert trades == example_book(today, 60, rng=0) and market_for(market, prices, 9, 1) is market
+
+
+@pytest.mark.parametrize("rng", [-1, 0.5, "seed", np.random.RandomState(0)])
+def test_a_bad_seed_is_named(rng):
+    with pytest.raises(ValueError, match="rng is"):
+        example_book(TODAY, rng=rng)
+    with pytest.raises(ValueError, match="rng is"):
+        example_market(pd.DataFrame({"A": [9.0, 8, 9, 10]}), rng=rng)

@@ -82,7 +82,7 @@ def test_no_point_is_paid_for_twice_even_after_saving(tmp_path):
     rows = [0, 1, 0, 2, 1]
     assert_array_equal(purse.price([(calls, POINTS[rows])])[0], TRUTH[rows])
     kfin.save(calls, tmp_path / "calls.kfin")
-    (loaded := kfin.load(tmp_path / "calls.kfin")).attach(engine)
+    (loaded := kfin.load(tmp_path / "calls.kfin")).pricer = engine
     assert_array_equal(purse.price([(loaded, POINTS[:4])])[0], TRUTH[:4])
     assert engine.calls == purse.paid == 4
 

@@ -157,6 +157,10 @@ def test_along_dates_the_scale_leans_to_recent_rows_whichever_way_they_are_liste
     assert fit(x[::-1], y[::-1]).covariance(2.0).item() ** 0.5 == deviation
     x.index = y.index = pd.bdate_range("2020", periods=len(x))
     assert fit(x.sort_values(), y).covariance(2.0).item() ** 0.5 == deviation
+    x.index = y.index = x.index.strftime("%d/%m/%Y")
+    assert fit(x.sort_values(), y).covariance(2.0).item() ** 0.5 == deviation
+    x.index = y.index = [f"day {row:04}" for row in range(len(x), 0, -1)]  # no dates: kept in order
+    assert fit(x, y).covariance(2.0).item() ** 0.5 == deviation
 
 
 def test_a_sorted_table_is_learnt_as_well_as_any():

@@ -45,7 +45,9 @@ def test_every_model_gives_identical_results_in_a_new_process(tmp_path):
 
 @pytest.mark.parametrize("saved_again", [False, True])
 @pytest.mark.parametrize(
-    "path", sorted(HERE.rglob("*.kfin")), ids=lambda path: f"{path.parent.name}-{path.stem}"
+    "path",
+    sorted([*HERE.glob("*.kfin"), *HERE.glob("format*/*.kfin")]),
+    ids=lambda path: f"{path.parent.name}-{path.stem}",
 )
 def test_files_saved_earlier_give_the_results_that_they_gave_then(path, saved_again, tmp_path):
     model = kfin.load(path)
@@ -96,3 +98,12 @@ def test_a_surrogate_needs_its_pricer_back_to_leave_its_region():
         kfin.load(HERE / "surrogate.kfin").predict(far)
     prices = kfin.load(HERE / "surrogate.kfin", pricer=first.pricer).predict(far)
     np.testing.assert_array_equal(prices, first.pricer(far[[*first.ASSETS, "time"]].to_numpy()))
+
+
+def test_a_format_1_reverse_stress_takes_its_pricer_back_and_refuses_another():
+    path = HERE / "with_pricer/reverse_stress.kfin"  # of kinds.py's pricer and scenarios
+    then = json.loads(path.with_suffix(".json").read_text())
+    result = kfin.load(path, pricer=first.pricer).solve(then["targets"])
+    np.testing.assert_allclose(result.scenarios, then["scenarios"], rtol=1e-5)
+    with pytest.raises(ValueError, match="no longer gives"):
+        kfin.load(path, pricer=lambda rows: 2 * first.pricer(rows))

@@ -212,3 +212,18 @@ def test_bad_arguments_are_refused():
         LogReturns().fit(PRICES).forward(PRICES[["A"]])
     with pytest.raises(ValueError, match="noise has shape"):
         Differences().inverse(np.zeros((4, 3)), PRICES)
+
+
+@pytest.mark.parametrize(
+    "kind", [SharedGarch, CommonCorrelation, CommonVolatility, RoughVolatility]
+)
+def test_a_fit_that_is_stopped_leaves_the_earlier_one_whole(kind, monkeypatch):
+    def interrupt(*_, **__):
+        raise KeyboardInterrupt
+
+    step = kind().fit(RETURNS)
+    noise = step.forward(RETURNS)
+    monkeypatch.setattr(likelihood, "minimize", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        step.fit(RETURNS * [3, -1])
+    pd.testing.assert_frame_equal(step.forward(RETURNS), noise)

@@ -65,13 +65,8 @@ def sample_with_spectrum(
 
     rows = np.atleast_2d(as_finite(eigenvalues, "eigenvalues"))
     size = rows.shape[-1]
-    if (
-        rows.ndim > 2
-        or size < 2
-        or not rows.size
-        or rows.min() < -1e-9
-        or np.abs(rows.mean(axis=1) - 1).max() > 1e-6
-    ):
+    is_table = rows.ndim == 2 and size >= 2 and len(rows)
+    if not is_table or rows.min() < -1e-9 or np.abs(rows.mean(axis=1) - 1).max() > 1e-6:
         raise ValueError(
             f"eigenvalues of shape {rows.shape} are not spectra of correlation matrices; pass rows "
             "of two or more non-negative numbers that average 1."

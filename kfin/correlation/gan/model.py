@@ -16,12 +16,11 @@ from kfin.correlation.elliptope.ordering import order_hierarchically
 from kfin.correlation.evaluation.features import MIN_SIZE
 from kfin.correlation.gan.networks import LATENTS, Generator
 from kfin.correlation.gan.training import BATCH, Training
-from kfin.correlation.regime_model import UNLABELLED, RegimeModel, training_regimes
-from kfin.correlation.regimes import REGIMES, Names
+from kfin.correlation.regimes import REGIMES, UNLABELLED, Names, RegimeModel, training_regimes
 from kfin.correlation.torch_networks import export_weights, import_weights, seeded
 from kfin.finance.matrices import Matrices, as_correlations
 from kfin.parallel import blocks
-from kfin.seeds import Seed, as_stream
+from kfin.seeds import Seed, as_stream, job_seeds
 from kfin.storage import storable
 
 MAX_GAN_VALUES = 16_000_000  # assets squared times width, in one CorrGAN
@@ -62,7 +61,7 @@ class CorrGAN(RegimeModel):
         self.width, self.steps = check_count(width, "width"), check_count(steps, "steps")
         self.device, self.rng = str(device), rng
         # Drawn once, so that calling fit again after an interruption is the same run.
-        self.seed = None if rng is None else int(as_stream(rng).integers(2**63))
+        self.seed = None if rng is None else job_seeds(rng, 1)[0]
 
     def fit(
         self,
@@ -81,12 +80,8 @@ class CorrGAN(RegimeModel):
         """
         stack = as_correlations(matrices, "matrices", MIN_SIZE)
         size, device = stack.shape[-1], available_device(self.device)
-        check_limit(
-            size**2 * self.width,
-            "Assets squared times width",
-            MAX_GAN_VALUES,
-            "pass fewer assets or a smaller width",
-        )
+        remedy = "pass fewer assets or a smaller width"
+        check_limit(size**2 * self.width, "Assets squared times width", MAX_GAN_VALUES, remedy)
         names, shares = training_regimes(regimes, len(stack))
         real, labels = torch.from_numpy(order_hierarchically(stack)).float(), _codes(names, shares)
         stream = as_stream(self.rng)
@@ -122,9 +117,8 @@ class CorrGAN(RegimeModel):
             False gives the network's output before `nearest_correlation`: symmetric and with a
             unit diagonal, but often not positive definite.
         """
-        self._check_request(n)
-        rng = as_stream(rng, self.stream_)
-        labels = _codes(self._regimes(regime, n, rng), self.shares_)
+        names, rng = self._request(n, regime, rng)
+        labels = _codes(names, self.shares_)
         latents = torch.from_numpy(rng.standard_normal((n, LATENTS), np.float32))
         with seeded(0):
             generator = Generator(self.size_, self.width, len(self.shares_)).requires_grad_(False)

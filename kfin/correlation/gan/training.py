@@ -55,16 +55,10 @@ class Training:
             self._step(steps)
             self.done += 1
             if checkpoint is not None and (self.done % CHECKPOINT_STEPS == 0 or self.done == steps):
-                state: dict[str, object] = {
-                    name: part.state_dict() for name, part in self._parts().items()
-                }
-                state |= {
-                    "settings": settings,
-                    "done": self.done,
-                    "random": self.random.get_state(),
-                }
+                state = {name: part.state_dict() for name, part in self._parts().items()}
+                rest = {"settings": settings, "done": self.done, "random": self.random.get_state()}
                 with atomic_write(checkpoint) as file:
-                    torch.save(state, file)
+                    torch.save({**state, **rest}, file)
         return self.average
 
     def _step(self, steps: int) -> None:

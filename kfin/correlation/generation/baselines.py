@@ -8,9 +8,9 @@ from numpy.typing import ArrayLike
 
 from kfin.arrays import Array
 from kfin.correlation.elliptope.ordering import order_hierarchically
-from kfin.correlation.regime_model import RegimeModel, training_regimes
+from kfin.correlation.regimes import RegimeModel, training_regimes
 from kfin.finance.matrices import Matrices, as_correlations, to_correlation
-from kfin.seeds import Seed, as_stream
+from kfin.seeds import Seed
 from kfin.storage import storable
 
 
@@ -34,9 +34,7 @@ class ReplayGenerator(RegimeModel):
 
     def sample(self, n: int, regime: ArrayLike | None = None, rng: Seed = None) -> Array:
         """(n, d, d) matrices of one regime, of one regime each, or by default of all."""
-        self._check_request(n)
-        rng = as_stream(rng)
-        names = self._regimes(regime, n, rng)
+        names, rng = self._request(n, regime, rng)
         matrices = np.empty((n, self.size_, self.size_))
         for name, held in self.matrices_.items():
             matrices[names == name] = rng.choice(held, np.sum(names == name))
@@ -67,9 +65,7 @@ class LogGaussianGenerator(RegimeModel):
 
     def sample(self, n: int, regime: ArrayLike | None = None, rng: Seed = None) -> Array:
         """(n, d, d) matrices of one regime, of one regime each, or by default of all."""
-        self._check_request(n)
-        rng = as_stream(rng)
-        names = self._regimes(regime, n, rng)
+        names, rng = self._request(n, regime, rng)
         logs = np.empty((n, self.size_, self.size_))
         for name, held in self.logs_.items():
             # Normal mixtures of the deviations have their covariance, which is too large to form.

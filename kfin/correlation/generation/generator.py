@@ -14,12 +14,12 @@ from kfin.correlation.elliptope.level import check_level, finished
 from kfin.correlation.evaluation.features import MIN_SIZE
 from kfin.correlation.generation.market import simulate_market
 from kfin.correlation.generation.market_training import CODE_SIZE, Targets, train_market
-from kfin.correlation.regime_model import RegimeModel, training_regimes
-from kfin.correlation.regimes import Names
+from kfin.correlation.regimes import Names, RegimeModel, training_regimes
 from kfin.finance.matrices import Matrices, as_correlations, batches
 from kfin.parallel import progress
-from kfin.results import check_fitted
+from kfin.results import check_fitted, once_fitted
 from kfin.rkhs.generation.generator import KernelGenerator
+from kfin.rkhs.scaling import standardised
 from kfin.seeds import Seed, as_stream, check_seed
 from kfin.storage import load, storable
 
@@ -114,6 +114,7 @@ class CorrelationGenerator(RegimeModel):
         self.size_, self.shares_, self.weights_, self.stream_ = size, shares, weights, rng
         return self
 
+    @once_fitted
     def summary(self) -> pd.DataFrame:
         """One row for each regime that it learned, with the range of its mean correlation."""
         table = super().summary()
@@ -193,7 +194,7 @@ def _fit_modes(codes: Array, rng: np.random.Generator) -> list[tuple[float, Kern
     from sklearn.cluster import KMeans
 
     count = int(np.clip(len(np.unique(codes, axis=0)) // _CODES_PER_MODE, 1, _MODES))
-    leading = codes[:, :3] / np.maximum(codes[:, :3].std(axis=0), 1e-9)
+    leading = standardised(codes[:, :3])
     labels = KMeans(count, n_init=3, random_state=int(rng.integers(2**31))).fit_predict(leading)
     sizes = np.bincount(labels)
     labels[sizes[labels] < _FEWEST_MATRICES] = sizes.argmax()

@@ -13,6 +13,7 @@ from kfin.correlation.scenarios.constants import FITTED, Constants, Scatter
 from kfin.correlation.scenarios.outlook import Outlook
 from kfin.correlation.scenarios.structure import Structure, steadied
 from kfin.data import Trust, as_history, rows_per_year
+from kfin.data.history import column_kinds
 from kfin.finance.matrices import batches, to_correlation
 from kfin.parallel import one_blas_thread, progress
 from kfin.seeds import Seed, as_stream
@@ -144,8 +145,7 @@ def _returns(
             f"prices has {len(history)} rows of {size} assets; pass at least {needed} rows of 2."
         )
     check_limit(size, "The number of assets", MAX_SCENARIO_ASSETS, "pass fewer")
-    rates = np.array([(kinds or {}).get(column) == "rate" for column in history.columns])
-    values = history.to_numpy()
+    values, rates = history.to_numpy(), column_kinds(kinds, history.columns) == "rate"
     returns = np.diff(np.log(values, out=values.copy(), where=~rates), axis=0)
     if len(flat := history.columns[np.ptp(returns, axis=0) < 1e-12]):
         raise ValueError(

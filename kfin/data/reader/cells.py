@@ -21,7 +21,8 @@ from numpy.typing import NDArray
 
 from kfin.arrays import Mask
 from kfin.checks import check_limit
-from kfin.data.reader.options import ReadOptions, settled_by
+from kfin.data.reader.options import ReadOptions
+from kfin.text import settled_by
 
 Grid: TypeAlias = NDArray[np.object_]
 
@@ -66,14 +67,6 @@ def _arrow(column: pd.Series) -> pa.ChunkedArray:
         return pa.chunked_array([pa.array(column.to_numpy(), from_pandas=True)])
     plain = column if column.dtype.kind in "fiM" else column.astype("string").fillna("")
     return pa.table({"": plain})[0]
-
-
-def matches(text: pa.Array | Grid, pattern: str) -> Mask:
-    """Which cells match the whole pattern, in either letter case."""
-    if isinstance(text, np.ndarray):
-        return matches(pa.array(text.ravel(), pa.string()), pattern).reshape(text.shape)
-    found = pc.match_substring_regex(text, f"^(?:{pattern})$", ignore_case=True)
-    return found.to_numpy(zero_copy_only=False)
 
 
 class FrameSheet:

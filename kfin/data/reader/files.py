@@ -8,12 +8,13 @@ import numpy as np
 import pandas as pd
 
 from kfin.checks import check_choice
-from kfin.data.reader.cells import SUFFIXES, matches, open_sheet
+from kfin.data.reader.cells import SUFFIXES, open_sheet
 from kfin.data.reader.layout import header_row, role, value_columns
 from kfin.data.reader.numerals import MISSING, NUMBER, mark_shown, parse_numbers
 from kfin.data.reader.options import ReadOptions, checked_options
 from kfin.data.reader.price_table import PriceTable, check_size
 from kfin.parallel import progress
+from kfin.text import matches
 
 FIELDS = ("close", "open", "high", "low", "volume")
 

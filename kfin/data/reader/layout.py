@@ -10,10 +10,11 @@ import numpy as np
 import pandas as pd
 
 from kfin.arrays import Mask
-from kfin.data.reader.cells import Cells, Grid, Sheet, matches
-from kfin.data.reader.dates import COMPACT, DATE, DIGITS, UNIX, YEAR_FIRST
+from kfin.data.reader.cells import Cells, Grid, Sheet
 from kfin.data.reader.numerals import MISSING, NUMBER, mark_shown
 from kfin.data.reader.options import ReadOptions
+from kfin.dates import COMPACT, DATE, DIGITS, UNIX, YEAR_FIRST
+from kfin.text import matches
 
 MOST_DATE_COLUMNS = 8  # more, and the dates run across the page
 

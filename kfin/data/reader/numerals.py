@@ -8,8 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from kfin.arrays import Array
-from kfin.data.reader.cells import HEAD_ROWS, Cells, Grid, matches
-from kfin.data.reader.options import settled_by
+from kfin.data.reader.cells import HEAD_ROWS, Cells, Grid
+from kfin.text import matches, settled_by
 
 MISSING = r"|null|nan|none|n/?a|n\.a\.|<na>|nd|[-–—.]+|#[a-z].*"
 _CURRENCY = r"(?:(?-i:[A-Z]{0,2})[$€£¥₹₩₽₺₪฿￥]|(?-i:[A-Z]{3})|kr\.?|zł|kč|fr\.|円|元)"

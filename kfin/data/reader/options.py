@@ -31,9 +31,3 @@ def checked_options(options: Mapping[str, object]) -> ReadOptions:
         if value is not None and value not in (choices := (_CHOICES | _FLAGS).get(name, [value])):
             raise ValueError(f"{name} is {value!r}; choose one of {choices}.")
     return ReadOptions(**{name: value for name, value in options.items() if value is not None})  # type: ignore[arg-type]
-
-
-def settled_by(name: str, *values: object) -> str:
-    """How to pass the argument that settles an ambiguity, in Python and on the command line."""
-    choices = " or ".join(f"{name}={value!r}" for value in values)
-    return f"Pass {choices} (in a notebook, read_options={ {name: values[0]}!r})."

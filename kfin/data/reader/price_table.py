@@ -9,11 +9,12 @@ import pandas as pd
 from kfin.arrays import Array
 from kfin.checks import check_limit
 from kfin.data.reader.bars import one_asset
-from kfin.data.reader.cells import Cells, Sheet, matches
-from kfin.data.reader.dates import DATE, DIGITS, parse_dates
+from kfin.data.reader.cells import Cells, Sheet
 from kfin.data.reader.layout import find_layout, role
 from kfin.data.reader.numerals import NUMBER, parse_numbers
-from kfin.data.reader.options import ReadOptions, settled_by
+from kfin.data.reader.options import ReadOptions
+from kfin.dates import DATE, DIGITS, parse_dates
+from kfin.text import matches, settled_by
 
 MAX_PRICES = 250_000_000  # days × assets read from a long file or a folder
 CLOSES = [("adjusted",), ("close",), ("latest", "last"), ("quote", None)]  # the best first

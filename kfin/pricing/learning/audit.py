@@ -20,6 +20,8 @@ SURVEYED = 10_000  # scenarios among which failures are sought
 DEFAULT_TOLERANCE = 0.05  # of the prices' standard deviation
 _CLIFF = 150  # tolerances per standard deviation: a fit so steep is bridging a jump
 CLEAN = 0.25  # tolerances: a fit with no larger miss has met no jump
+_PER_MEDIAN = 1.5  # a normal law's standard deviation over its median size
+_MOST_NOISE = 3  # times the noise measured at one point: beyond it, errors are the fit's own
 
 
 class Priced(NamedTuple):
@@ -123,7 +125,9 @@ class Audit:
     def _sizes(self, errors: Array, outputs: np.ndarray) -> Array:
         """Each row's worst error, in tolerances, beyond a noise that the errors help to measure."""
         measured = self.exam.noise[outputs]
-        noise = np.clip(1.5 * np.median(np.abs(errors), axis=0), measured, 3 * measured)
+        noise = np.clip(
+            _PER_MEDIAN * np.median(np.abs(errors), axis=0), measured, _MOST_NOISE * measured
+        )
         beyond = np.maximum(np.abs(errors) - NOISES * noise, 0)
         return (beyond / self.tolerance[outputs]).max(axis=1)
 

@@ -11,6 +11,7 @@ from kfin.arrays import Array
 from kfin.rkhs.kernels import expand, gram
 from kfin.rkhs.levels import few_values
 from kfin.rkhs.points import uniform_points
+from kfin.rkhs.scaling import Scaling
 from kfin.storage import storable
 
 DESIGNS = ("wide", "random", "clustering", "discrepancy")
@@ -24,6 +25,9 @@ _POOL = 10_000  # scenarios among which the paper's designs choose
 _GRID_VALUES = 5  # from so many on, a column of few values may be a grid of prices
 _LOG_SPREAD = 0.7  # a positive column whose logs spread wider comes near 0, as a rate does
 _OUTER_CHECKS, _OUTER_SHARE = 0.3, 0.1  # so many of the checks go to so many outlying scenarios
+_MISSED_ROWS, _WIDEST_MARGIN = 5, 0.05  # a sample misses the ends of its range by a few gaps
+_NEAREST_ZERO = 0.2  # of a column's smallest size: no column changes sign
+_CONSTANT_STEP = 0.9  # towards zero, where a maturity, volatility or correlation stays valid
 
 
 def switches(scenarios: Array, time: int | None) -> list[int]:
@@ -64,25 +68,26 @@ class Shape:
         values = scenarios[:, tailed]
         logged = (low[tailed] > 0) & (np.log(np.maximum(values, 1e-300)).std(axis=0) < _LOG_SPREAD)
         values[:, logged] = np.log(values[:, logged])
-        mean, scale = values.mean(axis=0), values.std(axis=0)
-        standard = (values - mean) / scale
+        scaling = Scaling.of(values)
+        standard = scaling.standardise(values)
         variances, axes = np.linalg.eigh(standard.T @ standard / len(standard))
         deviations = np.sqrt((1 - _SHRINKAGE) * np.maximum(variances, 0) + _SHRINKAGE)
         axes = axes * np.where(axes.sum(axis=0) < 0, -1, 1)  # the same on every processor
-        root = (axes * deviations).T[::-1] * scale
-        whitener = (axes / deviations)[:, ::-1] / scale[:, None]
+        root = (axes * deviations).T[::-1] * scaling.scale
+        whitener = (axes / deviations)[:, ::-1] * scaling.inverse_scale[:, None]
 
-        # A sample misses the ends of its range by about 1/N. No column changes sign.
-        margin = np.where(tailed, np.inf, (high - low) * min(5 / len(scenarios), 0.05))
-        floor = np.where(low >= 0, np.maximum(low - margin, 0.2 * low), low - margin)
-        ceiling = np.where(high <= 0, np.minimum(high + margin, 0.2 * high), high + margin)
-        # Towards zero, a constant stays a valid maturity, volatility or correlation.
-        floor[constant] = np.minimum(low, 0.9 * low)[constant]
-        ceiling[constant] = np.maximum(high, 0.9 * high)[constant]
+        share = min(_MISSED_ROWS / len(scenarios), _WIDEST_MARGIN)
+        margin = np.where(tailed, np.inf, share * (high - low))
+        floor = np.where(low >= 0, np.maximum(low - margin, _NEAREST_ZERO * low), low - margin)
+        ceiling = np.where(
+            high <= 0, np.minimum(high + margin, _NEAREST_ZERO * high), high + margin
+        )
+        floor[constant] = np.minimum(low, _CONSTANT_STEP * low)[constant]
+        ceiling[constant] = np.maximum(high, _CONSTANT_STEP * high)[constant]
         if time is not None:
             floor[time] = min(floor[time], 0)
             ceiling[time] = ceiling[time] if ceiling[time] > floor[time] else 1
-        return cls(tailed, logged, mean, root, whitener, floor, ceiling, levels)
+        return cls(tailed, logged, scaling.mean, root, whitener, floor, ceiling, levels)
 
     @cached_property
     def continuous(self) -> np.ndarray:
@@ -148,18 +153,17 @@ def _spread_points(
         return points
 
     pool = np.unique(scenarios[rng.permutation(len(scenarios))[: max(_POOL, count)]], axis=0)
-    count, fixed = min(count, len(pool)), np.ptp(pool, axis=0) == 0
-    mean, scale = pool.mean(axis=0), np.where(fixed, 1, pool.std(axis=0))
+    count, scaling = min(count, len(pool)), Scaling.of(pool)
     if design == "clustering":
         from sklearn.cluster import KMeans
 
         clusters = KMeans(count, n_init=1, random_state=int(rng.integers(2**31)))
-        points = mean + scale * clusters.fit((pool - mean) / scale).cluster_centers_
+        points = scaling.restore(clusters.fit(scaling.standardise(pool)).cluster_centers_)
     elif design == "discrepancy":
-        points = pool[_herd((pool - mean) / scale / np.sqrt(pool.shape[1]), count)]
+        points = pool[_herd(scaling.standardise(pool) / np.sqrt(pool.shape[1]), count)]
     else:
         points = pool[rng.permutation(len(pool))[:count]]
-    fixed &= shape.continuous
+    fixed = (scaling.scale == 0) & shape.continuous
     points[:, fixed] = shape.points(normals, shares)[:count, fixed]
     return points
 
@@ -167,7 +171,9 @@ def _spread_points(
 def _far_apart(scores: Array, count: int) -> Array:
     """Outlying rows, each the farthest from the centre and from those before it."""
     norms = np.einsum("nd,nd->n", scores, scores)
-    outer = np.argsort(-norms, kind="stable")[: max(count, min(len(scores) // 10, _POOL))]
+    outer = np.argsort(-norms, kind="stable")[
+        : max(count, min(int(_OUTER_SHARE * len(scores)), _POOL))
+    ]
     scores, gaps = scores[outer], norms[outer]
     chosen: list[int] = []
     while len(chosen) < count and gaps.max() > 0:

@@ -23,6 +23,8 @@ _SLOPE_ROWS = 200  # on which the fit's slopes are compared
 _LEAST_AXIS = 0.007  # of the longest axis, squared: a factor that seems idle is still explored
 _TREND_SHARE = 0.05  # a factor that is steep but straight still counts for this much
 _GLOBAL_SHARE = 0.15  # of the error's size comes from all the points, and the rest from neighbours
+_BY_WEIGHT, _BY_DISTANCE = 0.7, 1.5  # powers in the pool's draw: far scenarios hold most error
+_TREND_VARIANCE = 0.1  # of the process's straight part, beside 1 for its curved one
 
 
 class Evidence(NamedTuple):
@@ -64,8 +66,7 @@ class Doubt:
         places = (features - centre) @ axes
         squares = np.einsum("nk,nk->n", places, places)
         typical = float(np.sqrt(squares.mean())) or 1.0
-        # Outlying scenarios are few but hold much of the error, so they are drawn more often.
-        chances = weights**0.7 * (1 + squares / typical**2) ** 1.5
+        chances = weights**_BY_WEIGHT * (1 + squares / typical**2) ** _BY_DISTANCE
         chances = np.minimum(1, _POOL * chances / (chances.sum() or 1))
         self.rows = np.flatnonzero(rng.random(len(features)) < chances)
         self.shares = 1 / (chances[self.rows] * len(features))
@@ -133,7 +134,9 @@ def _axes(features: Array, seen: Evidence | None) -> Array:
 
 def _kernel(left: Array, right: Array) -> Array:
     """A Matérn kernel, and a linear trend."""
-    values = gram("matern", left / _LENGTH, right / _LENGTH) + 1 + left @ right.T / 10
+    values = (
+        gram("matern", left / _LENGTH, right / _LENGTH) + 1 + _TREND_VARIANCE * (left @ right.T)
+    )
     if left is right:
         values.flat[:: len(values) + 1] += _JITTER
     return values

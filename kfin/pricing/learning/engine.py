@@ -21,7 +21,8 @@ from kfin.pricing.learning.doubt import Doubt, evidence, share_out
 from kfin.pricing.learning.factors import find_factors, probes
 from kfin.pricing.learning.noise import NOISE_CALLS, NOISES, measure_noise
 from kfin.pricing.learning.outputs import fit_outputs, fit_piece, pieces
-from kfin.pricing.paid import PaidCalls, Purse
+from kfin.pricing.paid import Purse
+from kfin.pricing.record import PaidCalls
 
 _FEW_COLUMNS = 4  # with no more, a fit finds its own factors
 _SEARCH_SHARE, _FIRST_SHARE = 0.3, 0.75  # of a budget: for factors, and before any refinement
@@ -36,6 +37,9 @@ _SUSPECTS, _STRIDE = 4, 0.4  # the worst misses, and how far around them to look
 # From the prices at these strides: the price between them, as the left, the right and all see it.
 _STRIDES = np.array([-2, -1, 1, 2])
 _GUESSES = np.array([[-1, 2, 0, 0], [0, 0, 2, -1], [-1 / 6, 2 / 3, 2 / 3, -1 / 6]])
+_NOISY_CHECKS = 1 / 4  # of the usual number: a noisy check says little
+_MOST_RESERVED = 1 / 8  # of a budget, to look around gross misses
+_SPIKE = 1 / 4  # of a miss: a gap from all three guesses that no jump, kink or bend leaves
 
 
 def default_budget(width: int) -> int:
@@ -65,7 +69,7 @@ class EngineStudy:
             usual = default_budget(reads.sum(axis=1).max())
             purse.budget = usual if reads.all() else purse.asked + int(_SPARSE_SHARE * usual)
             purse.budget += (checks or 0) + _NOISY_EXTRA * noisy
-        share = CHECK_SHARE / 4 if noisy else CHECK_SHARE  # a noisy check says little
+        share = CHECK_SHARE * (_NOISY_CHECKS if noisy else 1)
         usual = int(min(max(share * (purse.left + NOISE_CALLS), 2), len(radii) / 2, MOST_CHECKS))
         count = min(checks or usual, len(radii) if wide else len(radii) - 3)
         rows, shares = choose_checks(radii, count, self.rng)
@@ -144,7 +148,7 @@ class EngineStudy:
         """Calls to hold back for a gross miss that the last points may bring."""
         clean = not self.noisy and max(part.sizes.max() for part in audit.parts) < CLEAN
         wanted = 0 if clean or self.narrow is not None else len(_STRIDES) * _SUSPECTS
-        return int(min(wanted, self.purse.budget // 8, self.purse.left))
+        return int(min(wanted, _MOST_RESERVED * self.purse.budget, self.purse.left))
 
     def _with(self, audit: Audit, new: Array, reads: np.ndarray) -> Audit:
         """Price more points and fit again, with a rough kernel if that leaves less to reprice."""
@@ -198,5 +202,5 @@ class EngineStudy:
         around = np.clip(around, self.shape.low, self.shape.high).reshape(-1, len(stride))
         guesses = _GUESSES @ self._price(around).reshape(len(suspects), len(_STRIDES), -1)
         gaps = np.abs(guesses - prices[suspects].reshape(len(suspects), 1, -1)).min(axis=1)
-        least = audit.tolerance * np.maximum(sizes[suspects, None] / 4, 1)
+        least = audit.tolerance * np.maximum(_SPIKE * sizes[suspects, None], 1)
         self.narrow = bool((gaps > least + 2 * NOISES * audit.exam.noise).any())

@@ -12,7 +12,8 @@ import numpy as np
 
 from kfin.arrays import Array
 from kfin.pricing.learning.design import Shape
-from kfin.pricing.paid import PaidCalls, Purse
+from kfin.pricing.paid import Purse
+from kfin.pricing.record import PaidCalls
 
 Probes: TypeAlias = list[tuple[Array, Array]]
 Search: TypeAlias = Generator[Array, Array, None]  # yields points, and is sent their prices
@@ -21,13 +22,13 @@ _BEYOND = 1.5  # times the largest move: where a trade that is flat in every sce
 _USUAL_PAIRS = 6  # of probes; only a trade that is still flat gets the others
 _ROUNDING = 1e-11  # of a price: a smaller change may come from the order of a sum
 _NOISES = 7  # times a roughly measured noise: a change that two draws do not make by chance
+_SAMPLED, _BAD_DAY = 2000, 0.05  # rows that place the first pair, and the quantile of its far end
 
 
 def probes(scenarios: Array, shape: Shape) -> Probes:
     """Pairs of scenarios to compare: ordinary ones, then corners, where a knock-in wakes up."""
-    middle = np.quantile(scenarios[:2000], 0.5, axis=0, method="lower")
+    middle, other = np.quantile(scenarios[:_SAMPLED], [0.5, _BAD_DAY], axis=0, method="lower")
     low, high = scenarios.min(axis=0), scenarios.max(axis=0)
-    other = np.quantile(scenarios[:2000], 0.05, axis=0, method="lower")
     other = np.where(other < middle, other, np.where(low < middle, low, high))
     logged = np.flatnonzero(shape.tailed)[shape.logged]
     for end in (low, high):

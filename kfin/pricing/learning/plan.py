@@ -36,6 +36,11 @@ _VAR_WIDTH = 0.25  # of the VaR's rank: how far from it a scenario still counts 
 _PROBED_ROWS = 5000  # enough to place the scenarios' ends
 _FITS = 4  # in one job: a single fit is quicker than sending it to a worker
 _NUDGE = 1e-10  # of a column: a move that changes a price only through noise
+_FEWEST_CALLS = 3  # a trade: with no more, none is spared for another or for measuring noise
+_MOST_CHECKS = 0.2  # of the calls, however few they are
+_ENDS = 0.002, 0.998  # quantiles that an earlier search for factors must span, to still serve
+_WIDER_TAIL = 1.4  # times the shortfall's tail, since the ranks are estimates
+_BLIND_CHECKS = 0.2  # of the checks go anywhere, in case the model of the error is wrong
 
 
 class BookStudy:
@@ -66,9 +71,9 @@ class BookStudy:
         reused = sum(study.inherited for study in studies)
         wanted = max(share * needs, share * len(studies) - 2 * reused)  # as when a budget is raised
         floor += int(share * len(studies) - wanted) if reused else 0
-        floor = max(min(floor, purse.left - 3 * len(studies)), 0)
+        floor = max(min(floor, purse.left - _FEWEST_CALLS * len(studies)), 0)
         spare = purse.left - floor
-        checks = min(max(int(_CHECK_SHARE * spare), _FEWEST_CHECKS), spare // 5)
+        checks = min(max(int(_CHECK_SHARE * spare), _FEWEST_CHECKS), int(_MOST_CHECKS * spare))
         pins = int(_PIN_SHARE * spare)
         self._start(int(_START_SHARE * spare))
         for rounds in progress(range(_ROUNDS, 0, -1), "Learning the book"):
@@ -93,9 +98,9 @@ class BookStudy:
         pairs = probes(scenarios, shape)
         self.middle = pairs[0][0]
         new = [study for study in self.studies if not study.earlier]
-        if allowance >= 3 * len(new):
+        if allowance >= _FEWEST_CALLS * len(new):
             self._measure_noise(new, scenarios.std(axis=0) * shape.continuous, floor)
-        ends = np.quantile(scenarios[:_PROBED_ROWS], [0.002, 0.998], axis=0)
+        ends = np.quantile(scenarios[:_PROBED_ROWS], _ENDS, axis=0)
         self._search({s: pairs for s in self.studies if s.needs_search(*ends)}, purse.left - floor)
         for study in self.studies:
             study.settle(scenarios, purse.seen.get(study.calls, ()))
@@ -191,7 +196,7 @@ class BookStudy:
         """The tail counts more, and most near the VaR."""
         ranks = self._ranks()
         at_var = np.exp(-0.5 * ((ranks / (1 - VAR_LEVEL) - 1) / _VAR_WIDTH) ** 2)
-        tail = ranks < 1.4 * (1 - SHORTFALL_LEVEL)  # wider, since the ranks are estimates
+        tail = ranks < _WIDER_TAIL * (1 - SHORTFALL_LEVEL)
         return 1 + _TAIL_WEIGHT * tail + _VAR_WEIGHT * at_var
 
     def _price(self, rows: Sequence[np.ndarray]) -> list[Array]:
@@ -216,7 +221,7 @@ class BookStudy:
         for number, model in zip(numbers, models, strict=True):
             study = self.studies[number]
             study.position = replace(study.position, model=model)
-            self.values[number] = model.predict(study.features(self.scenarios))
+            self.values[number] = study.position.fitted(self.scenarios)
 
     def _measure(self, count: int) -> Array:
         """Each trade's three error variances: the modelled ones, scaled to `count` random checks.
@@ -237,7 +242,8 @@ class BookStudy:
         owners = np.repeat(np.arange(len(pools)), [len(pool[0]) for pool in pools])
         squares = np.zeros(len(pools))
         if len(rows) and count:
-            chances = 0.8 * parts / (parts.sum() or 1) + 0.2 * shares / shares.sum()
+            chances = (1 - _BLIND_CHECKS) * parts / (parts.sum() or 1)
+            chances += _BLIND_CHECKS * shares / shares.sum()
             chances /= chances.sum()
             drawn = np.sort(self.rng.choice(len(rows), count, p=chances))
             prices = self._price([rows[drawn[owners[drawn] == n]] for n in range(len(pools))])

@@ -12,7 +12,7 @@ from kfin.pricing.learning.design import Shape
 from kfin.pricing.learning.doubt import Doubt, evidence
 from kfin.pricing.learning.noise import split_error
 from kfin.pricing.learning.region import Region
-from kfin.pricing.paid import PaidCalls
+from kfin.pricing.record import PaidCalls
 from kfin.pricing.trade import Position, Trade, features
 from kfin.rkhs.regression import KernelRegressor
 
@@ -23,7 +23,10 @@ _MOST_REUSED = 300  # of a trade's earlier points, the latest
 _DRIFT = 0.25  # of a constant column, such as the date: old points within it still serve
 _UPKEEP = 0.17  # of a trade's share of the budget: what it gets when its old points still serve
 _MOST_FITTED = 1000  # points in one trade's fit, whose cost grows as their cube
-_TWINS = 1e-3  # of a quarter of a factor's range
+_REACH, _WIDER = 1 / 4, 1.5  # old points serve this share of a range past it, at this × the radius
+_TWINS = 1e-3  # of that reach: closer points count as one
+_UNCOVERED = 0.05  # of the scenarios may lie beyond the old points before a trade needs more
+_BENT_FACTORS, _SPARE_POINTS = 10, 5  # a first fit has a plane, a bend in so many, and some over
 
 
 @dataclass(eq=False)
@@ -76,9 +79,9 @@ class Study:
         region, known = Region.spanning(values, shape), (self.desk, self.inputs, reads, logged)
         self.position = Position(*known, region, self.calls, self.noise)
         spans = region.high - region.low
-        reach = np.where(spans > 0, spans / 4, _DRIFT * np.abs(region.low))
+        reach = np.where(spans > 0, _REACH * spans, _DRIFT * np.abs(region.low))
         low, high = region.low - reach, region.high + reach
-        wider = replace(region, radius=1.5 * region.radius, low=low, high=high)
+        wider = replace(region, radius=_WIDER * region.radius, low=low, high=high)
         rows = np.union1d(np.arange(self.earlier), [row for row in probed if row >= 0]).astype(int)
         rows = rows[wider.holds(self.calls.points[rows][:, reads])]
         # Twins would vouch for each other when left out, so only one of them stays.
@@ -93,7 +96,7 @@ class Study:
         new = scenarios[:, self.position.factors]
         outside = ((new < old.min(axis=0)) | (new > old.max(axis=0))).mean(axis=0)
         beyond = outside[np.ptp(new, axis=0) > 0].max(initial=0)
-        return min(1.0, _UPKEEP + 2 * max(float(beyond) - 0.05, 0))
+        return min(1.0, _UPKEEP + 2 * max(float(beyond) - _UNCOVERED, 0))
 
     @property
     def inherited(self) -> int:
@@ -105,7 +108,7 @@ class Study:
         """The points that a first fit should have."""
         region = self.position.region
         moving = 0 if self.flat else int((region.high > region.low).sum())
-        return moving + min(moving, 10) + 5
+        return moving + min(moving, _BENT_FACTORS) + _SPARE_POINTS
 
     @property
     def size(self) -> int:
@@ -113,12 +116,9 @@ class Study:
 
     def first_rows(self, scenarios: Array, count: int, rng: np.random.Generator) -> np.ndarray:
         """Scenarios spread over its own factors."""
-        even = np.ones(len(scenarios))
-        return (
-            Doubt(self.features(scenarios), None, even, rng).offer(count).rows
-            if count
-            else self.rows
-        )
+        if not count:
+            return self.rows
+        return Doubt(self.features(scenarios), None, np.ones(len(scenarios)), rng).offer(count).rows
 
     def unseen_ends(self, scenarios: Array) -> np.ndarray:
         """Where a barrier may yet lie: its value's extremes; if straight, its factors' corners."""

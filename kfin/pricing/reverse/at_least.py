@@ -26,6 +26,7 @@ _DRAWN_IN = 0.98  # of a way's length: where it is seen to end
 _REGIONS = 16  # that are followed for one question, though no point of theirs is nearer yet
 _EXPLORED = 6  # targets that share those; the others learn from the points priced for them
 _SAME_STORY = 0.9  # the cosine between two moves that tell the same story
+_NOISE_SLACK = 3  # times the noise band: an overshoot that a lucky draw explains
 
 
 class Goal(NamedTuple):
@@ -69,7 +70,11 @@ class AtLeast:
         extra, milder = np.zeros(len(found), int), None
         extra[mildest[some]] = _REGIONS // max(len(some), 2) if rugged else 1
         # Slopes leave an answer too far out past a jump, on a wide tick, or with several targets.
-        slack = goals.margin(found.values) + np.max(self.exact.tolerance) - 3 * np.max(self.noise)
+        slack = (
+            goals.margin(found.values)
+            + np.max(self.exact.tolerance)
+            - _NOISE_SLACK * np.max(self.noise)
+        )
         found.stuck[:] |= goals.meets(found.values) & (
             (slack > _OVERSHOT) | ~self.exact.reached(found)
         )
@@ -135,10 +140,8 @@ class AtLeast:
                 edge = self._follow_edge(points[lead][0], goal)
             else:  # a table's row, which its smooth fit does not meet
                 edge = replace(ways[[0]], points=points[lead], values=values[lead])
-            ways, planes = (
-                Searches.join([ways, edge]),
-                np.vstack([planes, edge.points, points[lead]]),
-            )
+            ways = Searches.join([ways, edge])
+            planes = np.vstack([planes, edge.points, points[lead]])
         return ways[np.argsort(goal.to_beat(ways), kind="stable")]
 
     def _meets(self, point: Array, goal: Goal) -> bool:

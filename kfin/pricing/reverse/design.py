@@ -11,6 +11,7 @@ from kfin.pricing.paid import refuse_failures
 from kfin.pricing.reverse.space import TINY, ScenarioSpace, length, unit
 from kfin.pricing.reverse.surfaces import BookSurface, KernelSurface, PricerSurface
 from kfin.rkhs.points import normal_points
+from kfin.rkhs.scaling import Scaling
 from kfin.rkhs.solve import solve
 
 MAX_DISTANCE = 50  # standard deviations within which a reverse stress test looks for a scenario
@@ -101,9 +102,8 @@ def learn_pricer(
 
 def _main_directions(space: ScenarioSpace, rows: Array, prices: Array) -> Array:
     """(D, K) combinations of columns that span the book's slopes and the market's main moves."""
-    scale = np.where(space.scale > 0, rows.std(axis=0), np.inf)
-    standard = (rows - rows.mean(axis=0)) / scale
+    standard = (scaling := Scaling.of(rows)).standardise(rows)
     slopes = solve(standard.T @ standard, standard.T @ prices).T
     market = space.loadings[:_MARKET_AXES] / np.where(space.scale > 0, space.scale, np.inf)
     _, sizes, axes = np.linalg.svd(unit(np.vstack([slopes, market])), full_matrices=False)
-    return (axes[sizes > _NULL_AXIS][:_WIDEST_FIT] / scale).T
+    return (axes[sizes > _NULL_AXIS][:_WIDEST_FIT] * scaling.inverse_scale).T

@@ -19,6 +19,8 @@ _TRUSTED_TO = 3  # times a book's own error: with 1, one interval in ten missed 
 _RULE_OF_THREE = 3  # what a sample has not seen is under 3 of its intervals, at 95% confidence
 _MOST_FAILURES = 0.05  # of the checked scenarios; with more, the pricer does not know the market
 _PRIOR_ERRORS = 0.5  # Jeffreys's: what is assumed of a stratum in which none has been found
+_UNSEEN_SPREAD = 4  # standard errors that span what a stratum may hide, as a 95% interval does
+_WORTH_SAMPLING = 1 / 4  # of the largest doubt: strata with as much are sampled in the same round
 
 
 class Census:
@@ -95,11 +97,11 @@ class Census:
             if count > len(self.priced) / 2:
                 count, below = len(self.priced) - count, above
             allowed = max(_PRECISION * count, 1 / 2) ** 2  # an error of half a scenario is none
-            doubts = variances + (below / 4) ** 2
+            doubts = variances + (below / _UNSEEN_SPREAD) ** 2
             if max(variances.sum(), doubts.max()) <= allowed:
                 return
             wanted = []
-            for stratum in np.flatnonzero(doubts >= doubts.max() / 4):
+            for stratum in np.flatnonzero(doubts >= _WORTH_SAMPLING * doubts.max()):
                 rows = self.rows[self.edges[stratum] :][: self.sizes[stratum]]
                 wanted.append(rows[~self.priced[rows]][: 2 + self.priced[rows].sum() // 2])
             self.price(np.concatenate(wanted)[:left], at_random=True)

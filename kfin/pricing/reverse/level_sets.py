@@ -26,6 +26,11 @@ _LONGEST_SLIDE = 0.5  # of a point's length
 _STUCK_TILT = 0.05  # a slide that can go no further at this angle is on a kink or at a jump
 _APART = 0.15  # of their length: two ends that are closer are the same one
 NEARER = 0.999  # a point counts as nearer than another at this share of its length
+_GROWN, _SHRUNK = 2, 1 / 4  # the trust region after such a step, and after a poor one on new slopes
+_CRAWL = 0.1  # of the tolerance: a step on new slopes that gains less has met the nearest miss
+_FASTER, _SLOWER = 4, 3  # the most that a slide's rate grows, and its cut after a failed trial
+_LEAST_SLIDE = 0.01  # of the angle asked for: a shorter step would change no answer
+_LANDING_STEPS, _SLIDING_STEPS = 200, 300  # only a search that circles on a kink uses them up
 
 
 @dataclass
@@ -132,7 +137,9 @@ class LevelSets:
             points[~exact] = self.space.project(now.points[~exact] + damped, self.radius)
         return points
 
-    def land(self, searches: Searches, steps: int = 200, persist: bool = True) -> Searches:
+    def land(
+        self, searches: Searches, steps: int = _LANDING_STEPS, persist: bool = True
+    ) -> Searches:
         """Move to the level set, or as near to it as can be, by Broyden's method. In place.
 
         Where progress is slow, a search gets new slopes and a trust region if it should `persist`.
@@ -157,9 +164,9 @@ class LevelSets:
                 reach[rows[~quick]] = 0
                 continue
             good, longest = gain > _GOOD_GAIN * (before - hoped), _REACH_IN_STEPS * size
-            factor = np.where(good, 2, np.where(fresh[rows], 1 / 4, 1))
+            factor = np.where(good, _GROWN, np.where(fresh[rows], _SHRUNK, 1))
             reach[rows] = np.minimum(factor * reach[rows], longest + _RETRY_REACH * ~fresh[rows])
-            crawling = better & ~quick & (gain < np.min(self.tolerance) / 10)
+            crawling = better & ~quick & (gain < _CRAWL * np.min(self.tolerance))
             reach[rows[fresh[rows] & crawling]] = 0
             stale = ~quick & (better | ~fresh[rows]) & (reach[rows] > 0)
             self._refresh(searches, rows[stale])
@@ -176,7 +183,7 @@ class LevelSets:
         points, allowed = self.space.confine(points, now.slopes)
         return np.where(allowed[:, None], points, now.points)
 
-    def slide(self, searches: Searches, angle: float, steps: int = 300) -> Searches:
+    def slide(self, searches: Searches, angle: float, steps: int = _SLIDING_STEPS) -> Searches:
         """Slide along the level set towards the centre, until it is square to it within `angle`.
 
         This is projected gradient descent with Barzilai and Borwein's step. Each trial lands again
@@ -193,12 +200,12 @@ class LevelSets:
             tilt = length(gradient) / size + TINY
             squared = length(last_move[rows]) ** 2
             bend = np.einsum("br,br->b", last_move[rows], gradient - last_gradient[rows])
-            spectral = squared / np.maximum(bend, squared / (4 * rate[rows]) + TINY)
+            spectral = squared / np.maximum(bend, squared / (_FASTER * rate[rows]) + TINY)
             rate[rows] = np.minimum(
                 np.where(squared > 0, spectral, rate[rows]), _LONGEST_SLIDE / tilt
             )
             last_gradient[rows], last_move[rows] = gradient, 0
-            going = (tilt > angle) & (rate[rows] * tilt > angle / 100)
+            going = (tilt > angle) & (rate[rows] * tilt > _LEAST_SLIDE * angle)
             active[rows], searches.stuck[rows] = going, tilt > max(_STUCK_TILT, angle)
             if not going.any():
                 break
@@ -210,7 +217,7 @@ class LevelSets:
             searches[rows[closer]] = trial[closer]
             self._refresh(searches, rows[closer])
             last_move[rows[closer]] = (trial.points - now.points)[closer]
-            rate[rows[~closer]] /= 3
+            rate[rows[~closer]] /= _SLOWER
         return searches
 
     def ranked(self, searches: Searches) -> Searches:

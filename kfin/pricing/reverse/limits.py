@@ -3,17 +3,16 @@
 import re
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
-from typing import TypeAlias, TypeVar
+from typing import TypeAlias
 
 import numpy as np
 
-from kfin.arrays import Array
+from kfin.arrays import Array, by_position
 from kfin.checks import check_choice, check_number
 from kfin.data.screen import KINDS
 from kfin.rkhs.levels import few_values
 
 Interval: TypeAlias = tuple[float | None, float | None]
-Setting = TypeVar("Setting")
 
 _VOLATILITY_NAME = re.compile(r"vol|vix|sigma|(^|[\W_])iv($|[\W_])", re.I)
 _RATE_NAME = re.compile(r"(^|[\W_])(rate|yield|spread)s?($|[\W_\d])", re.I)
@@ -33,17 +32,6 @@ class Limits:
     low: Array
     high: Array
     choices: dict[int, Array]
-
-
-def _by_position(
-    settings: Mapping[Hashable, Setting] | None, name: str, labels: list[Hashable]
-) -> dict[int, Setting]:
-    if settings is not None and not hasattr(settings, "items"):
-        raise ValueError(f"{name} is {settings!r}; pass a dict with one entry per column.")
-    entries = {} if settings is None else dict(settings.items())
-    if unknown := [key for key in entries if key not in labels]:
-        raise ValueError(f"{name} names {unknown}; choose among the columns {labels[:20]}.")
-    return {labels.index(key): value for key, value in entries.items()}
 
 
 def _interval(pair: Interval, name: str) -> tuple[float, float]:
@@ -84,15 +72,15 @@ def read_limits(
     if (still | np.isin(range(len(labels)), list(choices))).all():  # a grid: only flags keep theirs
         choices = {column: values for column, values in choices.items() if len(values) == 2}
     low, high = np.full((2, len(labels)), [[-np.inf], [np.inf]])
-    for column, pair in _by_position(bounds, "bounds", labels).items():
+    for column, pair in by_position(bounds, "bounds", labels).items():
         low[column], high[column] = _interval(pair, f"bounds[{labels[column]!r}]")
     held = np.zeros(len(labels), bool)
-    for column, value in _by_position(fixed, "fixed", labels).items():
+    for column, value in by_position(fixed, "fixed", labels).items():
         value = check_number(value, f"fixed[{labels[column]!r}]", low[column], high[column])
         low[column], high[column], held[column] = value, value, True
 
     logs = np.array(list(map(_is_price, scenarios.T, labels)))
-    for column, kind in _by_position(kinds, "kinds", labels).items():
+    for column, kind in by_position(kinds, "kinds", labels).items():
         logs[column] = check_choice(kind, f"kinds[{labels[column]!r}]", KINDS) != "rate"
         if logs[column] and smallest[column] <= 0:
             raise ValueError(

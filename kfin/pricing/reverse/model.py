@@ -21,7 +21,8 @@ from kfin.arrays import (
 from kfin.checks import check_count, check_limit, check_result_size
 from kfin.pricing.book import BookSurrogate
 from kfin.pricing.calls import Pricer, check_pricer, table_prices
-from kfin.pricing.paid import Cache, PaidCalls, Purse, checked_calls, refuse_failures
+from kfin.pricing.paid import OTHER_PRICER, Purse, checked_calls, refuse_failures
+from kfin.pricing.record import Cache, PaidCalls
 from kfin.pricing.reverse.design import (
     MAX_DISTANCE,
     design,
@@ -54,6 +55,7 @@ _NOISE_BAND = 3  # times a pricer's noise: how close it comes to a target
 _BUMPS = (1e-6, 0.3)  # standard deviations: for an exact pricer, and for the noisiest
 _FLAT = 1e-12  # of the book's value: a smaller spread is rounding
 _STALE = 1e-6  # of the spread: a book whose surrogates have moved further has been fitted again
+_SEARCH_COPIES, _DRAW_COPIES = 8, 16  # working arrays as large as the answer, for the size limit
 
 
 @storable(omit=("pricer", "cache"))
@@ -221,14 +223,9 @@ class ReverseStress(Model):
             drift = BookSurface(pricer).prices(space.scenarios(self.known_)) - self.known_prices_
             if (np.abs(drift) <= _STALE * self.spread_).all():
                 return BookSurface(pricer), TradesSurface(pricer, purse, space, self.bump_)
-        if callable(pricer) and calls and surrogate:
-            if calls.pricer is not pricer:
-                calls.attach(pricer)
-                same = not purse.changed([calls])[0]
-                calls.attach(pricer if same else None, self.cache if same else None)
-            if calls.pricer is not None:
-                return surrogate, PricerSurface(purse.pricer(calls), space, self.bump_)
-        raise ValueError("pricer gives other prices than the one that was fitted; call fit again.")
+        if callable(pricer) and calls and surrogate and purse.confirm({calls: pricer}, self.cache):
+            return surrogate, PricerSurface(purse.pricer(calls), space, self.bump_)
+        raise ValueError(OTHER_PRICER)
 
     def _after_loading(self) -> None:
         if self.pricer is not None and hasattr(self, "space_"):
@@ -241,7 +238,7 @@ class ReverseStress(Model):
     def _read(self, targets: Table, name: str) -> Array:
         check_fitted(self)
         rows = _read_targets(targets, len(self.spread_), self.instruments_, name)
-        check_result_size(8, rows.size, len(self.origin_))
+        check_result_size(_SEARCH_COPIES, rows.size, len(self.origin_))
         return rows / self.spread_
 
     def solve(self, targets: Table | None = None, *, losses: Table | None = None) -> StressResult:
@@ -275,9 +272,7 @@ class ReverseStress(Model):
         least = space.distance(space.start)
         most = space.extent if self.from_table_ else MAX_DISTANCE
         if limits.ndim > 1 or not len(limits) or limits.min() < least or limits.max() > most:
-            raise ValueError(
-                f"distances is {distances!r}; pass some from {least:.6g} to {most:.6g}."
-            )
+            raise ValueError(f"distances is {distances!r}; pass some from {least:g} to {most:g}.")
         inquiry = self._inquiry()
         found = inquiry.lowest(np.sqrt(limits**2 - space.offset**2) + 1e-12)
         goals = inquiry.goals(found.values, -1)
@@ -290,7 +285,7 @@ class ReverseStress(Model):
         pricer. If the value jumps past the target, they are drawn given at least that loss.
         """
         level, n = self._read(target, "target"), check_count(n, "n")
-        check_result_size(16, n, level.size, len(self.origin_))
+        check_result_size(_DRAW_COPIES, n, level.size, len(self.origin_))
         draws = as_stream(rng, self.stream_)
         inquiry = self._inquiry()
         goals, exact = inquiry.goals(level), inquiry.exact

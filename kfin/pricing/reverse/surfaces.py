@@ -12,7 +12,6 @@ from kfin.pricing.book import BookSurrogate
 from kfin.pricing.learning.noise import measure_noise
 from kfin.pricing.paid import Purse
 from kfin.pricing.reverse.space import ScenarioSpace, unit
-from kfin.pricing.trade import features
 from kfin.rkhs.regression import KernelRegressor
 from kfin.storage import storable
 
@@ -106,10 +105,7 @@ class BookSurface:
     paid: ClassVar[bool] = False
 
     def prices(self, scenarios: Array) -> Array:
-        # The bare fits, which do not change as more prices are paid for.
-        trades = self.book.positions_.values()
-        fits = [t.model.predict(features(scenarios[:, t.factors], t.logged)) for t in trades]
-        return np.sum(fits, axis=0)[:, None]
+        return np.sum([t.fitted(scenarios) for t in self.book.positions_.values()], axis=0)[:, None]
 
     def deltas(self, scenarios: Array, prices: Array | None = None) -> Array:
         gradients = (trade.gradient(scenarios) for trade in self.book.positions_.values())

@@ -9,6 +9,7 @@ import pandas as pd
 
 from kfin.arrays import Array, Table, as_finite, as_matrix, column_labels, labelled, match_rows
 from kfin.checks import check_choice, check_count, check_limit, check_result_size
+from kfin.dates import as_dates
 from kfin.parallel import blocks, one_blas_thread
 from kfin.results import Model, check_fitted, once_fitted
 from kfin.rkhs.conditioning.laws import LocalLaw, ResidualLaw, fit_law, fit_local
@@ -28,6 +29,8 @@ MAX_CONDITIONAL_COLUMNS = 20_000  # conditions plus outputs of a ConditionalGene
 
 _BLOCK_VALUES = 2**20  # of working memory: 8 MB
 _QUADRATURE_POINTS = 1_024  # Sobol points, for a decoder's moments to about 1%
+_HOLDING = 0.25  # the power of the number of rows by which a step in x outweighs one in y
+_ROWS_PER_CENTRE, _MOST_CENTRES = 20, 100  # of the encoder: few enough to smooth the matching
 _SKEWED = 0.5  # the skewness of a lognormal law whose deviation is a sixth of its mean
 
 
@@ -124,8 +127,8 @@ class ConditionalGenerator(Model):
         (count, width), total = inputs.shape, inputs.shape[1] + outputs.shape[1]
         if len(outputs) != count:
             raise ValueError(f"X has {count} rows and Y has {len(outputs)}; pass them in pairs.")
-        if isinstance(X, pd.DataFrame) and _holds_dates(X.index):
-            inputs, outputs = (table[X.index.argsort(kind="stable")] for table in (inputs, outputs))
+        if (dates := as_dates(X)) is not None:
+            inputs, outputs = (table[dates.argsort(kind="stable")] for table in (inputs, outputs))
         check_limit(count, "The number of rows", MAX_CONDITIONAL_ROWS, "pass a subsample")
         check_limit(total, "The number of columns", MAX_CONDITIONAL_COLUMNS, "pass fewer")
         rng, encoder = as_stream(self.rng), None
@@ -143,7 +146,10 @@ class ConditionalGenerator(Model):
         if self.latent == "encoded":
             # The map learns the departure from x, to which it falls back outside the data. With a
             # centre at every row it would also learn the noise of the matching, and lose x.
-            rows, centres = rng.permutation(count), min(1 + count // 20, 100)
+            rows, centres = (
+                rng.permutation(count),
+                min(1 + count // _ROWS_PER_CENTRE, _MOST_CENTRES),
+            )
             departures = normal[rows, :width] - points[rows]
             encoder = KernelMap(points[rows], departures, "exponential", centres)
             points = points + encoder(points)
@@ -153,10 +159,8 @@ class ConditionalGenerator(Model):
             self.law_ = fit_local(Conditions(points, rng), values)[0]
         else:
             # As a step in x counts for more, each row keeps its own x: the Knothe-Rosenblatt map.
-            held, noise = (
-                points * count ** (0.25 * (self.method == "triangular")),
-                normal[:, width:],
-            )
+            held = points * count ** (_HOLDING * (self.method == "triangular"))
+            noise = normal[:, width:]
             order = transport_permutation(np.hstack([held, noise]), np.hstack([held, values]))
             decoder = KernelMap(np.hstack([points, noise]), values[order], "exponential")
             self.law_ = Decoder(decoder, normal_points(_QUADRATURE_POINTS, total - width, rng))
@@ -175,9 +179,8 @@ class ConditionalGenerator(Model):
         if isinstance(law, ResidualLaw):
             for step, models in (("mean", law.means), ("scale", [s.model for s in law.scales])):
                 steps[step] = [_listed(names[m.columns]) for m in models for _ in m.level]
-        steps["noise"] = [_listed(names[getattr(noise, "columns", slice(None))])] * len(
-            self.lowest_
-        )
+        used = names[getattr(noise, "columns", slice(None))]
+        steps["noise"] = [_listed(used)] * len(self.lowest_)
         return pd.DataFrame(steps, self.columns_).assign(positive=self.lowest_ >= 0)
 
     def _encode(self, x: Table) -> Array:
@@ -236,12 +239,6 @@ def _as_columns(values: Table, name: str) -> Array | pd.DataFrame:
         return pd.DataFrame(values)
     array = as_finite(values, name)
     return array[:, None] if array.ndim == 1 else array
-
-
-def _holds_dates(index: pd.Index) -> bool:
-    """Rows that run backwards are taken for dates too, which may be held as text."""
-    dated = index.inferred_type in ("datetime64", "datetime", "date", "period")
-    return dated or index.is_monotonic_decreasing
 
 
 def _listed(names: pd.Index) -> str:

@@ -26,6 +26,7 @@ _BANDWIDTHS = 0.55 ** np.arange(7)  # per root of the number of columns
 _BLURS = np.array([0.02, 0.05, 0.12, 0.25, 0.5])  # in standard deviations
 _LARGEST_BLUR = 0.25  # of a draw: more would thin its tails
 _NEIGHBOURS = 20  # that even a remote condition draws from
+_CALMEST = 1 / 3  # of the mean scale: a calmer row weighs no more, or a few would decide the mean
 
 
 def _reach(squared: np.ndarray) -> Array:
@@ -179,7 +180,7 @@ def _fit_mean_and_scale(
     scale, scales = fit_scale(conditions, np.abs(values - means))
     if values.shape[1] == 1 and scale.model.columns.size and not is_positive:
         # Once more, now that it is known which rows are the precise ones.
-        weights = np.maximum(scales, scales.mean() / 3)[:, 0] ** -2
+        weights = np.maximum(scales, _CALMEST * scales.mean())[:, 0] ** -2
         mean, means = fit_mean(conditions, values, weights)
         scale, scales = fit_scale(conditions, np.abs(values - means))
     residuals = (values - means) / scales

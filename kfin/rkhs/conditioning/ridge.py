@@ -21,6 +21,8 @@ _FALSE_ALARMS = 0.002  # the chance that the screen keeps a column of noise
 STANDARD_ERRORS = 1.5  # by which a gain must exceed 0: a slope then has a t statistic above 3
 _OLDEST_WEIGHT = 0.25  # of the newest row's, in a scale along dates: markets drift
 _FEWEST_BLOCKS, _LONGEST_BLOCK = 20, 64  # enough for a standard error; a quarter of daily rows
+_WILD = 3  # standard deviations, past which a target counts no more in the screen
+_NEIGHBOUR, _SPACINGS = 5, 1.5  # a length scale spans so many distances to that nearest point
 
 
 def is_gain(gains: np.ndarray, standard_errors: float = STANDARD_ERRORS) -> bool:
@@ -73,7 +75,7 @@ class Conditions:
         everything = np.arange(width)
         if width == 1:
             return [everything]
-        tamed = standardised(standardised(targets).clip(-3, 3)).astype(np.float32)
+        tamed = standardised(standardised(targets).clip(-_WILD, _WILD)).astype(np.float32)
         if tamed.shape[1] > _FACTORS:  # a faint effect on many targets shows in their factors
             factors = tamed[:, :: tamed.shape[1] // _FACTORS][:, :_FACTORS]
             for _ in range(3):
@@ -97,10 +99,10 @@ class Conditions:
         if straight.size:
             yield Basis(columns, np.inf, rows[:0], np.empty((0, 0)), straight)
         squared = squared_distances(points, points[rows])
-        fifth = min(5, len(points) - 1)
-        spacing = np.sqrt(np.median(np.partition(squared[:, :32], fifth, axis=0)[fifth]))
+        near = min(_NEIGHBOUR, len(points) - 1)
+        spacing = np.sqrt(np.median(np.partition(squared[:, :32], near, axis=0)[near]))
         scales = _LENGTH_SCALES * np.sqrt(len(columns))
-        for scale in scales[scales >= min(1.5 * spacing, scales[0])]:
+        for scale in scales[scales >= min(_SPACINGS * spacing, scales[0])]:
             gram = profile("gaussian", squared / scale**2)
             kept, factor = pick_centres(gram[rows], 1e-9)
             curved = solve_triangular(factor, gram[:, kept].T, trans="T", check_finite=False)

@@ -22,6 +22,7 @@ _OUTLIER = 3.0  # times the expected size: a larger one, such as a jump on news,
 _LONG_TAIL = 1.0  # a skewness of the conditions, along which an exponential would overshoot
 _SMOOTH = 4.0  # a length scale, in standard deviations, at which a kernel is nearly straight
 _EDGE_BLOCKS, _EDGE_SHARE = 2, 0.025  # a column's most extreme values, too few to pin a curve
+_NEGLIGIBLE = 0.01  # of a usual size: keeps the logarithms of sizes and scales finite
 
 
 @storable()
@@ -135,7 +136,7 @@ def fit_scale(conditions: Conditions, sizes: Array) -> tuple[ConditionalScale, A
     dates caps jumps. The exponential of a plane is taken instead if that is likelier.
     """
     average = np.where(sizes.any(axis=0), sizes.mean(axis=0), 1.0)
-    offset = np.maximum(np.quantile(sizes, 0.25, axis=0), average / 100)  # lest sizes near 0 rule
+    offset = np.maximum(np.quantile(sizes, 0.25, axis=0), _NEGLIGIBLE * average)
     floor = np.minimum(_SMALLEST_SCALE * average, offset / 2)
     if sizes.shape[1] * conditions.points.shape[1] > len(sizes):  # too few rows to refine a fit
         model, values = fit_mean(conditions, sizes)
@@ -144,7 +145,7 @@ def fit_scale(conditions: Conditions, sizes: Array) -> tuple[ConditionalScale, A
     pilot, logs = fit_mean(conditions, np.log(sizes + offset), evidence=evidence)
     if not pilot.columns.size:
         return ConditionalScale(constant(average), average), np.tile(average, (len(sizes), 1))
-    limits = np.log([offset / 100, sizes.max(axis=0) + offset])
+    limits = np.log([_NEGLIGIBLE * offset, sizes.max(axis=0) + offset])
     rough = np.exp(logs.clip(np.log(offset), limits[1]))
     rough *= np.mean(sizes / rough, axis=0) + 1e-12
     sizes = sizes if conditions.block == 1 else np.minimum(sizes, _OUTLIER * rough)
@@ -158,7 +159,7 @@ def fit_scale(conditions: Conditions, sizes: Array) -> tuple[ConditionalScale, A
     for _ in range(2):  # Newton steps, after which nothing is left of the offset
         model, logs = refit(logs + sizes / np.exp(logs) - 1, recency, finest=np.inf)
         logs = logs.clip(*limits)
-    curved = ConditionalScale(model, offset / 100, logs.max(axis=0))
+    curved = ConditionalScale(model, _NEGLIGIBLE * offset, logs.max(axis=0))
     fits = (plain, plain.link(values)), (curved, curved.link(logs))
     first, second = ((sizes / scale + np.log(scale)).sum(axis=1) for _, scale in fits)
     margin = -_PLAINLY if len(plain.model.centres) else 0.0  # kernels extrapolate less well

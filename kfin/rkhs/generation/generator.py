@@ -7,7 +7,7 @@ from typing import Annotated, Self
 import numpy as np
 import pandas as pd
 
-from kfin.arrays import Array, Table, as_matrix, column_labels
+from kfin.arrays import Array, Indices, Table, as_matrix, column_labels
 from kfin.checks import check_choice, check_count, check_limit, check_result_size
 from kfin.compiled import over_row_blocks
 from kfin.parallel import one_blas_thread
@@ -18,7 +18,6 @@ from kfin.rkhs.levels import codes, snap
 from kfin.rkhs.loops import KERNELS
 from kfin.rkhs.permutations import (
     COSTS,
-    Permutation,
     energy_permutation,
     leading_transport,
     transport_permutation,
@@ -87,7 +86,7 @@ class KernelGenerator(Model):
     columns_: list[Hashable] | None
     scaling_: Scaling
     latent_: Annotated[Array, "M K"]
-    permutation_: Annotated[Permutation, "M"]
+    permutation_: Annotated[Indices, "M"]
     latent_dim_: int
     map_: KernelMap
     has_trend_: bool

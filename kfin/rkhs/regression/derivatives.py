@@ -47,9 +47,8 @@ def derivative(kernel: str, term: Term, order: int, X: Array) -> Array:
 
     # The Hessian has no part along the normal. A tangent t has t·(v - vⱼ) = (-t, t·v)·(vⱼ, 1).
     normals = lifted.normals().T
-    tangents = (np.eye(places.shape[1]) - normals[:, :, None] * normals[:, None])[
-        ..., :-1
-    ] @ term.transform
+    flatten = np.eye(places.shape[1]) - normals[:, :, None] * normals[:, None]
+    tangents = flatten[..., :-1] @ term.transform
     offsets = np.concatenate([-tangents, places[:, None] @ tangents], axis=1)[:, None]
     outward = term.curvature * value - np.einsum("npr,nr->np", slope, normals)
     stretch = (2 * first[..., -1] + term.curvature * outward)[..., None, None]

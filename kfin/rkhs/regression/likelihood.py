@@ -22,6 +22,7 @@ _WEIGHT_PACE = 2.0  # that of a block's weight
 _REACH = 6.0  # units from its start past which a term has become irrelevant or degenerate
 _LONGEST_STEP = 3.0  # units: the curvature that earlier steps saw holds no farther
 _LEAST_GAIN = 0.02  # of deviance, or 1% of the error: a step that promises less is not taken
+_LEAST_RETRY = 0.1  # of a step that failed: a parabola through a steep wall would stall the climb
 
 
 def slopes(system: System) -> tuple[Array, Array, Array, float]:
@@ -119,7 +120,7 @@ def climb(slope: Slope, steps: int) -> System:
             break
         trial, gradient_there = slope.at(position + step)
         if not (gain := best.deviance - trial.deviance) > 0:
-            step *= max(promised / (promised - gain) / 2, 0.1)  # the parabola's lowest point
+            step *= max(promised / (promised - gain) / 2, _LEAST_RETRY)  # a parabola's low
             continue
         best, position = trial, position + step
         if remaining:

@@ -148,14 +148,11 @@ class KernelRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator, Model):
         if self.n_centres is not None:
             count = check_count(self.n_centres, "n_centres")
             check_limit(count, "n_centres", MAX_CENTRES, "ask for fewer")
+        if scale is not None:
+            scale, isotropic = check_number(scale, "length_scale", 0, strict=True), True
+        ridge = None if ridge is None else check_number(ridge, "regularization", 0)
         return Settings(
-            kernel=None if kernel == "auto" else kernel,
-            length_scale=None
-            if scale is None
-            else check_number(scale, "length_scale", 0, strict=True),
-            ridge=None if ridge is None else check_number(ridge, "regularization", 0),
-            isotropic=isotropic or scale is not None,
-            centres=self.n_centres,
+            None if kernel == "auto" else kernel, scale, ridge, isotropic, self.n_centres
         )
 
     def predict(self, Z: Table, return_std: bool = False) -> Any:

@@ -25,7 +25,7 @@ _FIRST_RIDGES = (1e-6, 3e-2)  # for exact data and for noisy data
 _ROWS_PER_INPUT, _SPARE_ROWS = 3, 10  # with fewer rows, any structure would be fitted to chance
 
 _SHORT_CLIMB, _LONG_CLIMB = 4, 6  # solves: to adjust a metric, and to learn a new one
-_TURNS = 4  # rounds of realigning, each of which makes a ridge about ten times sharper
+_TURNS, _SHARPENING = 4, 10  # rounds of realigning, and about how much sharper each makes a ridge
 _TURN_GAIN = 0.3  # of deviance, or 15% of the error: a round that gains less is the last
 _SOLVED = 5e-5  # an error, in standard deviations, at which a second structure is not worth trying
 _LEARNING_COST = 1.5  # in log error, per learned entry per row: between Akaike's and Schwarz's
@@ -147,7 +147,7 @@ class Search:
             *others, last = best.metric.blocks
             last = Block.around(self.samples.X, self._principal_axes(best), _BEND, last.weight)
             metric = replace(best.metric, blocks=[*others, last])
-            trial = self.solve(metric, max(best.ridge / 10, RIDGE_FLOOR))
+            trial = self.solve(metric, max(best.ridge / _SHARPENING, RIDGE_FLOOR))
             trial = self.climb(trial, _SHORT_CLIMB - 1)
             gain = best.deviance - trial.deviance
             best = trial if gain > 0 else best

@@ -17,6 +17,7 @@ _TUNING_ROWS, _MORE_TUNING_ROWS = 600, 1_000  # the second for a projection, or 
 _MANY_INPUTS = 25  # more inputs than this
 _ROWS_PER_TREND_TERM = 6  # or the trend leaves the kernels too little to be tuned on
 _SCOUT_ROWS, _SCOUT_ROWS_PER_INPUT = 90, 10  # as a rule these show the structure as well as all do
+_WORTH_SCOUTING = 1.2  # times those rows: with fewer in all, nothing would be saved
 _UNRESOLVED = 0.03  # of what the trend leaves: an error at which they have not shown it
 _NOISY = 1e-5  # or a ridge at which they have not: they may take detail for noise
 
@@ -71,7 +72,7 @@ def _scout(search: Search) -> System:
     samples = search.samples
     rows = _SCOUT_ROWS + _SCOUT_ROWS_PER_INPUT * samples.X.shape[1]
     rows = max(rows, _ROWS_PER_TREND_TERM * len(samples.trend))
-    if len(samples.X) > 1.2 * rows:  # or nothing would be saved
+    if len(samples.X) > _WORTH_SCOUTING * rows:
         found = replace(search, samples=samples.thinned(rows)).structure()
         if found.error < _UNRESOLVED * samples.detrended(samples.Y).std() and found.ridge < _NOISY:
             return search.solve(found.metric, found.ridge)

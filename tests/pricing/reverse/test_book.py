@@ -76,16 +76,18 @@ def test_it_is_saved_without_its_book_and_refuses_another(stress, tmp_path):
     again = kfin.load(path, pricer=stress.pricer).solve(losses=[LOSS])
     assert again.scenarios.equals(stress.solve(losses=[LOSS]).scenarios)
     other = BookSurrogate(dict(list(TRADES.items())[:1])).fit(SCENARIOS)
-    with pytest.raises(ValueError, match="other prices"):
+    with pytest.raises(ValueError, match="no longer gives"):
         kfin.load(path, pricer=other)
 
 
 def test_the_figures_plot_the_result(stress):
     result = stress.solve(losses=[LOSS])
-    moves, factors, desks, _ = ([bar.get_width() for bar in a.patches] for a in result.plot().flat)
+    bars = [[bar.get_width() for bar in panel.patches] for panel in result.plot().flat]
+    percent, own_units, factors, desks = bars[:4]
     story = result.story()
     assert np.allclose(factors, story["PnL"]) and np.allclose(desks, result.story("desk")["PnL"])
-    assert np.allclose(moves, story["move (%)"].fillna(story["move"]))
+    assert np.allclose(percent, story["move (%)"].dropna())
+    assert len(own_units) == 1 and np.allclose(own_units, story["move"][story["move (%)"].isna()])
     assert np.allclose(stress.plot(result).lines[-1].get_xydata(), story["level"][:2])
     plt.close("all")
 

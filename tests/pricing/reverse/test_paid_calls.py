@@ -53,12 +53,12 @@ def test_a_cache_serves_another_run_unless_the_pricer_has_changed(tmp_path):
 
 def test_another_pricer_is_refused_on_loading_and_later(tmp_path):
     kfin.save(ReverseStress(Engine()).fit(X), path := tmp_path / "stress.kfin")
-    with pytest.raises(ValueError, match="other prices"):
+    with pytest.raises(ValueError, match="no longer gives"):
         kfin.load(path, pricer=Engine(scale=1.01))
     stress = kfin.load(path, pricer=Engine())
     assert stress.solve([160]).reached.all()
     stress.pricer = Engine(scale=1.01)
-    with pytest.raises(ValueError, match="other prices"):
+    with pytest.raises(ValueError, match="no longer gives"):
         stress.solve([160])
 
 
@@ -75,3 +75,11 @@ def test_bad_targets_are_refused_before_the_cost(targets, calls):
     with pytest.raises(ValueError, match="targets"):
         reverse_stress(engine := Engine(), X, targets)
     assert len(engine.rows) == calls
+
+
+def test_a_book_too_wide_to_learn_whole_has_the_closed_form_answer():
+    rng = np.random.default_rng(0)
+    moves, weights = rng.normal(size=(600, 160)) + rng.normal(size=(600, 1)), rng.random(160)
+    result = reverse_stress(lambda x: x @ weights, moves, [-300])
+    pnl = moves @ weights
+    assert result.distance[0] == pytest.approx((pnl.mean() + 300) / pnl.std(ddof=1), rel=1e-4)

@@ -1,4 +1,4 @@
-"""Dates as people write them, each read as its local date and time."""
+"""Dates as people write them, in files and in row labels, each read as its local date and time."""
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
@@ -8,8 +8,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from kfin.data.reader.cells import matches
-from kfin.data.reader.options import settled_by
+from kfin.arrays import Table
+from kfin.text import matches, settled_by
 
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 _WEEKDAY = r"(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? +"
@@ -38,6 +38,66 @@ _TO_WORDS = {  # from any spelling to "31 jan 2024" or "2024 01 31"
     r"[^a-z0-9]+": " ",
     r"^ | $": "",
 }
+
+
+_PERIODS = {  # as they are saved
+    "W": r"\d{4}-\d\d-\d\d/\d{4}-\d\d-\d\d",
+    "M": r"(?:19|20)\d\d(?:0[1-9]|1[0-2])",
+    "Q": r"\d{4}-?Q[1-4]",
+}
+
+
+def as_dates(index: Table) -> pd.DatetimeIndex | None:
+    """The dates that row labels stand for, in their order, or None if they are not dates.
+
+    Text, ``datetime.date``, periods (as their last day), 20240131 and Unix times all count.
+    Text that could be day first or month first raises ValueError.
+
+    >>> as_dates(pd.Index(["31/01/2024", "01/02/2024"])).month.tolist()
+    [1, 2]
+    """
+    if isinstance(index, pd.DataFrame | pd.Series):
+        index = index.index
+    elif not isinstance(index, pd.Index):
+        if np.ndim(index) != 1 or np.asarray(index).dtype.kind in "fiu":
+            return None  # prices with no labels
+        index = pd.Index(index)
+    if isinstance(index, pd.MultiIndex):  # such as one ticker, and dates
+        varying = [level for level in range(index.nlevels) if len(index.unique(level)) > 1]
+        return as_dates(index.get_level_values(varying[0])) if len(varying) == 1 else None
+    if isinstance(index, pd.PeriodIndex):
+        index = index.to_timestamp(how="end").normalize()
+    if isinstance(index, pd.DatetimeIndex):
+        if index.hasnans:
+            raise ValueError(f"Row {index.isna().argmax()} has no date; drop it.")
+        return index
+    if index.dtype.kind == "f":
+        return as_dates(index.astype("int64")) if (index.to_numpy() % 1 == 0).all() else None
+    return None if isinstance(index, pd.RangeIndex) or index.empty else _label_dates(index)
+
+
+def _label_dates(index: pd.Index) -> pd.DatetimeIndex | None:
+    """The dates and times that row labels stand for, or None if most are not dates."""
+    written = pa.array(index.astype("string").fillna("").str.strip(), pa.string())
+    years = {"Y": r"\d{4}"} if str(index.name).casefold() == "year" else {}  # or row numbers
+    for period, pattern in (_PERIODS | years).items():
+        if matches(written, pattern).all():
+            return as_dates(pd.PeriodIndex(written.to_pylist(), freq=period, name=index.name))
+    if not matches(written, rf"{DATE}|{COMPACT}|-?\d{{9,19}}").mean() > 0.5:
+        return None
+
+    def error(at: int, cause: str, _: str) -> ValueError:
+        remedy = "Drop the row, or convert the labels with pd.to_datetime(index, format=...)."
+        return ValueError(f"The row label {index[at]!r} {cause} {remedy}")
+
+    dates = parse_dates(written, error).rename(index.name)
+    if dates.has_duplicates and dates.is_normalized:  # intraday rows need their times too
+        clock = written.to_pandas().str.extract(r"(?i)(\d\d?:[\d:.]+(?: ?[ap]m)?)")[0]
+        times = pd.DatetimeIndex(
+            pd.to_datetime("1970-01-01 " + clock.fillna("0:00"), format="mixed")
+        )
+        return (dates + (times - times.normalize())).rename(index.name)
+    return dates
 
 
 def parse_dates(
