@@ -68,9 +68,10 @@ def as_finite(values: Table, name: str) -> Array:
     try:
         if isinstance(values, np.ma.MaskedArray):
             values = np.ma.filled(values.astype(np.result_type(values, np.float64)), np.nan)
-        if np.iscomplexobj(values):
+        array = values.to_numpy() if isinstance(values, pd.DataFrame) else np.asarray(values)
+        if array.dtype.kind == "c":
             raise TypeError("complex values")
-        array = np.asarray(values, dtype=np.float64, order="C")
+        array = np.asarray(array if array.dtype.kind in "fiub" else values, np.float64, order="C")
     except (TypeError, ValueError) as error:
         raise ValueError(f"{name} must hold real numbers only ({error}).") from None
     finite = np.isfinite(array)

@@ -126,6 +126,8 @@ def _as_floats(prices: Table, name: str) -> pd.DataFrame:
     if frame.columns.has_duplicates:
         repeated = frame.columns[frame.columns.duplicated()].unique().tolist()
         raise ValueError(f"{name} repeats the columns {repeated[:10]}; give each its own name.")
+    if (values := frame.to_numpy()).dtype.kind in "fiu":
+        return pd.DataFrame(values, frame.index, frame.columns, np.float64, copy=True)
     for column, dtype in zip(frame.columns, frame.dtypes, strict=True):
         if dtype.kind in "fiu":
             continue

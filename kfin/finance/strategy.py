@@ -1,7 +1,7 @@
 """What a strategy is, and the walk through history that hands it only what was known."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from typing import TypeAlias
 
 import numpy as np
@@ -50,7 +50,7 @@ class Past(pd.DataFrame):
         look_ahead: bool = False,
     ) -> None:
         super().__init__(prices)
-        self.prices, self.volumes, self.cost, self.look_ahead = prices, volumes, cost, look_ahead
+        self.__dict__.update(prices=prices, volumes=volumes, cost=cost, look_ahead=look_ahead)
 
     @property
     def returns(self) -> pd.DataFrame:
@@ -106,9 +106,11 @@ def walk(
         raise ValueError(f"window is {window}, and no asset is listed for so long; shorten it.")
     one_fee = float(cost[0]) if (cost == cost[0]).all() else None
 
+    names = lru_cache(1)(lambda assets: prices.columns[np.frombuffer(assets, bool)])
+
     def past(day: int) -> Past:
         seen, assets = slice(day - window, day + 1 + look_ahead), offered[day]
-        labels = prices.index[seen].copy(deep=True), prices.columns[assets]
+        labels = prices.index[seen].copy(deep=True), names(assets.tobytes()).copy()
         closes = pd.DataFrame(marks[seen, assets], *labels, copy=False)
         traded = None if volumes is None else pd.DataFrame(volumes[seen, assets], *labels)
         return Past(closes, traded, cost[assets] if one_fee is None else one_fee, look_ahead)

@@ -270,9 +270,8 @@ class BookSurrogate(Model):
             for name, trade in trades.items()
             if name in old and np.array_equal(trade.inputs(columns, name), old[name].inputs)
         }
-        Purse(n_jobs=self.n_jobs).confirm(
-            {old[name].calls: same[name] for name in same}, self.cache
-        )
+        offers = {old[name].calls: pricer for name, pricer in same.items()}
+        Purse(n_jobs=self.n_jobs).confirm(offers, self.cache)
         good = {name for name, pricer in same.items() if old[name].calls.pricer is pricer}
         if others := [name for name in {**old, **trades} if name not in good]:
             raise ValueError(

@@ -17,9 +17,7 @@ from kfin.pricing.record import Cache, PaidCalls, keys_of
 Request: TypeAlias = tuple[PaidCalls, Array]
 Offers: TypeAlias = Mapping[PaidCalls, Pricer]
 
-OTHER_PRICER = (
-    "The pricer no longer gives the prices that were fitted; pass that one, or fit again."
-)
+OTHER_PRICER = "The pricer no longer gives the fitted prices; pass the one that did, or fit again."
 _SMALLEST_BATCH, _MOST_BATCHES = 8, 128  # a batch is the most that a crash can lose
 _SAME_PRICE = 1e-9  # of an output's largest price: what another processor may round differently
 _DRAWS = 4  # prices of one point, from which a noisy pricer's scatter is judged
@@ -144,9 +142,8 @@ class Purse:
 
     def confirm(self, offers: Offers, cache: Cache) -> bool:
         """Whether each pricer is the one that was fitted. Each is checked only once."""
-        self._adopt(
-            unseen := {calls: new for calls, new in offers.items() if calls.pricer is not new}
-        )
+        unseen = {calls: new for calls, new in offers.items() if calls.pricer is not new}
+        self._adopt(unseen)
         for calls, pricer in unseen.items():
             if calls.pricer is pricer and len(calls.points):
                 calls.attach(cache)

@@ -46,6 +46,7 @@ class PaidCalls:
         self.pricer: Pricer | None = None
         self.name, self.n_calls = "The pricer", 0
         self._cache: Path | None = None
+        self._room = self.points
         self._rows = {key: row for row, key in enumerate(keys_of(self.points))}
 
     def attach(self, cache: Cache) -> None:
@@ -79,7 +80,11 @@ class PaidCalls:
                 self._rows[key] = start + len(new)
                 new.append(row)
         if new:
-            self.points = np.vstack([self.points, points[new]])
+            if (end := start + len(new)) > len(self._room):  # doubled, or each batch would copy all
+                self._room = np.empty((2 * end, points.shape[1]))
+                self._room[:start] = self.points
+            self._room[start:end] = points[new]
+            self.points = self._room[:end]
             self.prices = np.concatenate([self.prices, prices[new]]) if start else prices[new]
 
     def note(self, subject: str, numbers: Iterable[float]) -> None:
@@ -90,10 +95,10 @@ class PaidCalls:
                 file.execute("REPLACE INTO notes VALUES (?, ?)", [key, json.dumps(self.notes)])
 
     def renewed(self, pricer: Pricer) -> "PaidCalls":
-        """An empty record for a pricer that has changed. The cache drops the old prices."""
+        """An empty record for a pricer that has changed. It takes over the cache, emptied."""
         self._clear_cache()
         empty = PaidCalls(self.points.shape[1], self.name)
-        empty.pricer, empty._cache = pricer, self._cache
+        empty.pricer, empty._cache, self._cache = pricer, self._cache, None
         return empty
 
     def write(self, points: Array, prices: Array) -> None:

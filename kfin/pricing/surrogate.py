@@ -150,12 +150,10 @@ class Surrogate(Model):
         check_limit(X.shape[1], "The number of columns of scenarios", MAX_COLUMNS, "pass fewer")
         rng, time = repeatable(self.rng), find_time(scenarios, self.time, self.pricer)
         shape, purse = Shape.of(X, time), Purse(self.budget or np.inf, self.n_jobs)
-        calls = PaidCalls(X.shape[1])
+        calls = PaidCalls(width := X.shape[1])
         if prices is None:
-            calls = self._kept = checked_calls(
-                self._kept, self.pricer, X.shape[1], self.cache, purse
-            )
-        direct = prices is None and not self.budget and len(X) <= default_budget(X.shape[1])
+            calls = self._kept = checked_calls(self._kept, self.pricer, width, self.cache, purse)
+        direct = prices is None and not self.budget and len(X) <= default_budget(width)
         if prices is None and not direct:
             study = EngineStudy(calls, X, shape, purse, rng)
             audit = study.learn(self.design, self.checks, self.tolerance)

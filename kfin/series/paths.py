@@ -124,7 +124,10 @@ class PathModel(Model):
         """Move the state on, in place and with no refit, by (k, D) later closes or one row."""
         check_fitted(self)
         kinds = dict(zip(self.prices_.columns.tolist(), self.kinds_, strict=True))
-        history = extended(self.prices_, new_rows, kinds, trust)
+        return self._move_to(extended(self.prices_, new_rows, kinds, trust))
+
+    def _move_to(self, history: pd.DataFrame) -> Self:
+        """Take a longer history, known to be sound, for its own."""
         found, year = stages(self.maps_, np.array(history, order="C")), self._year
         with refitting(self):
             self.prices_, self._stages, self._year = history, found, year

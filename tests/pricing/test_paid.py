@@ -92,3 +92,12 @@ def test_a_file_of_another_kind_is_not_overwritten(tmp_path):
     with pytest.raises(ValueError, match="cache is"):
         call_pricer(Engine(), POINTS, cache=path)
     assert path.read_text() == "date,close\n" * 50
+
+
+def test_an_old_fit_writes_nothing_into_the_cache_that_a_new_pricer_has_taken_over(tmp_path):
+    purse, points = Purse(), np.arange(8.0).reshape(4, 2)
+    old = checked_calls(None, lambda x: x[:, 0], 2, tmp_path, purse)
+    purse.pricer(old)(points[:2])
+    checked_calls(old, lambda x: x[:, 1], 2, tmp_path, purse)
+    assert purse.pricer(old)(points).tolist() == [0, 2, 4, 6]
+    assert not len(checked_calls(None, lambda x: x[:, 0], 2, tmp_path, purse).points)

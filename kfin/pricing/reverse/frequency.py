@@ -49,6 +49,7 @@ class Census:
         self.edges = np.r_[0, ends[ends < count / 2], count - ends[ends < count / 2][::-1]]
         self.sizes, self.strata = np.diff(np.r_[self.edges, count]), np.empty(count, np.int16)
         ranked = np.argsort(guesses.sum(axis=1))
+        self.ranked = guesses[ranked]
         self.strata[ranked] = np.arange(len(self.edges)).repeat(self.sizes)
         self.rows = self.shuffled[np.argsort(self.strata[self.shuffled], kind="stable")]
 
@@ -120,16 +121,18 @@ class Census:
 
     def _count(self, target: Array) -> tuple[float, Array, Array, Array]:
         """The estimate; by stratum its variance, and how far below and above it could be unseen."""
-        margins, known = (target - self.guesses).min(axis=1), np.flatnonzero(self.priced)
-        met, foreseen = (self.values[known] <= target).all(axis=1), margins[known] >= 0
-        groups = (
-            known[~self.picked[known] & kind] for kind in (True, met > foreseen, met < foreseen)
+        known, margins = np.flatnonzero(self.priced), (target - self.ranked).min(axis=1)
+        met, foreseen = (
+            (table[known] <= target).all(axis=1) for table in (self.values, self.guesses)
         )
-        unpriced = ~self.priced, ~self.priced & (margins >= 0)
-        sampled, gained, lost, left, guessed, doubtful = (
-            np.bincount(self.strata[rows], minlength=len(self.sizes))
-            for rows in (*groups, *unpriced, np.abs(margins) < self.error)
+        drawn = ~self.picked[known]
+        groups = drawn, drawn & (met > foreseen), drawn & (met < foreseen), foreseen, slice(None)
+        sampled, gained, lost, confirmed, priced = (
+            np.bincount(self.strata[known[rows]], minlength=len(self.sizes)) for rows in groups
         )
+        flags = margins >= 0, np.abs(margins) < self.error
+        below, doubtful = np.add.reduceat(flags, self.edges, axis=1, dtype=int)
+        left, guessed = self.sizes - priced, below - confirmed
         seen = np.maximum(sampled, 1)
         correction = np.clip(left * (gained - lost) / seen, -guessed, left - guessed)
         # Until an error is seen, half of the doubtful scenarios are taken to be on the wrong side.

@@ -153,8 +153,8 @@ class Inquiry:
             self.census.settle((goal := goals.row(row)).targets)
             nearer = np.flatnonzero((sizes < limit) & ~self.census.priced)
             margins = goal.margin(self.census.guesses[nearer])
-            likeliest = np.argsort(-margins)[:_SUSPECTS]
-            self.census.price(nearer[likeliest[margins[likeliest] > -self.census.error]])
+            suspects = np.flatnonzero(margins > -self.census.error)
+            self.census.price(nearer[suspects[np.argsort(-margins[suspects])[:_SUSPECTS]]])
         found = self.paid_edges.settle(found, goals, self._survey())
         # A failure of the pricer matters where the surrogate sees a better answer.
         points, values = self.exact.seen()

@@ -139,7 +139,9 @@ class ScenarioSpace:
 
     def allows(self, points: Array) -> np.ndarray:
         """Whether each point is within the bounds."""
-        return (points @ self.walls.normals.T - self.walls.levels).min(axis=1, initial=0) >= -_SLACK
+        normals, levels = self.walls
+        near = ~(levels < -length(points).max(initial=0))  # no normal is longer than 1
+        return (points @ normals[near].T - levels[near]).min(axis=1, initial=0) >= -_SLACK
 
     def confine(self, points: Array, keep: Array | None = None) -> tuple[Array, np.ndarray]:
         """The nearest points within the bounds, and whether each exists.

@@ -7,13 +7,14 @@ from kfin.parallel import blocks
 from kfin.rkhs.kernels import Term, profile, squared_distances
 from kfin.rkhs.regression.metric import Block, Lifted, Metric
 
-_TILE_VALUES = 24_000  # kernel values at a time: two such arrays stay in the processor's cache
+_TILE_VALUES = 50_000  # kernel values at a time: two such arrays stay in the processor's cache
 _TABLE_VALUES = 2**23  # past this many weighted powers of the centres, points go one at a time
 
 
 def _moments(kernel: str, places: Array, term: Term, order: int) -> list[Array]:
     """For n up to `order`, Σⱼ weightⱼ f⁽ⁿ⁾(sⱼ) times the nth tensor power of (placeⱼ, 1)."""
-    (outputs, count), affine = term.weights.shape, np.insert(term.places, len(term.places), 1, 0)
+    outputs, count = term.weights.shape
+    affine = np.concatenate([term.places, np.ones((1, count))])
     sums = [np.empty((len(places), outputs, *[len(affine)] * n)) for n in range(order + 1)]
     is_tabled = sums[-1][0].size * count <= _TABLE_VALUES
 

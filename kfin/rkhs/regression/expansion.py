@@ -8,6 +8,7 @@ import numpy as np
 from scipy.linalg import cho_solve
 
 from kfin.arrays import Array
+from kfin.parallel import one_blas_thread
 from kfin.rkhs.kernels import MANY_OUTPUTS, WIDE, KernelSum, Term, expand, gram
 from kfin.rkhs.regression.derivatives import derivative
 from kfin.rkhs.regression.metric import Lifted, Metric
@@ -125,6 +126,7 @@ class Expansion:
         """The points, in the units of Z, whose leave-one-out errors are `residuals`."""
         return self.scaling.restore(self.checked)
 
+    @one_blas_thread
     def deviations(self, Z: Array) -> Array:
         """(N, P) expected errors: the power function, scaled to the leave-one-out residuals."""
         samples = Samples(self.centres, np.zeros((len(self.centres), 1)), self.trend)

@@ -8,7 +8,7 @@ import pandas as pd
 
 from kfin.arrays import Array, Labels, Row, Table, as_finite, as_matrix
 from kfin.checks import ConvergenceError, check_count, check_number, check_result_size
-from kfin.parallel import blocks
+from kfin.parallel import blocks, one_blas_thread
 from kfin.results import ShownAsTable
 from kfin.rkhs.kernels import profile, squared_distances
 from kfin.rkhs.solve import solve
@@ -66,6 +66,7 @@ class _Basis:
     def n_value_terms(self) -> int:
         return 1 + len(self.middle) + len(self.centres)
 
+    @one_blas_thread
     def solve(self, gram: Array, moments: Array) -> Array:
         """Least squares, with the kernel's own norm as the penalty."""
         smoothness = _RIDGE * profile(_KERNEL, squared_distances(self.centres, self.centres))

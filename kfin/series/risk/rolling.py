@@ -243,8 +243,7 @@ class _Desk:
         model.fit(history.iloc[: first + 1], trust=True)
 
         def outcomes(day: int) -> Array:
-            if day > first:
-                model.update(history.iloc[day + 1 - self.horizon : day + 1], trust=True)
+            model._move_to(history.iloc[: day + 1])  # `update`, with the checks already made
             units = self.weights / np.where(self.weights != 0, closes[day], 1)
             ends = model.scenarios(self.n_scenarios, self.horizon).to_numpy()
             return ends @ units - self.weights.sum()
