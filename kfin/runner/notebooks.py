@@ -19,6 +19,13 @@ from kfin.runner import RunError
 
 _SHOWN_LINES = 5  # of a failed cell: enough to know it by, without burying the error
 _WIDGET = "application/vnd.jupyter.widget-view+json"
+_KERNEL_ARGUMENTS = (
+    "--HistoryManager.enabled=False",
+    "--log-level=CRITICAL",
+    # On exit, ipykernel closes sockets that its control thread may still use. So wait for that.
+    "--IPKernelApp.code_to_run="
+    "__import__('atexit').register(get_ipython().kernel.control_thread.join, 2);",
+)
 _PACKAGE = Path(__file__).resolve().parents[1]
 # A wheel holds the notebooks; in a checkout they lie beside the package.
 FOLDER = (_PACKAGE if (_PACKAGE / "notebooks").is_dir() else _PACKAGE.parent) / "notebooks"
@@ -71,7 +78,7 @@ def execute(
                 language="python",
                 kernel_manager_class=_ThisPython,
                 progress_bar=sys.stderr.isatty() and {"desc": notebook.stem, "leave": False},
-                extra_arguments=["--HistoryManager.enabled=False", "--log-level=CRITICAL"],
+                extra_arguments=list(_KERNEL_ARGUMENTS),
             )
     except papermill.PapermillExecutionError as error:
         lines = error.source.splitlines()
