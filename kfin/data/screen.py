@@ -50,8 +50,10 @@ class Fault(NamedTuple):
 
 def faults(values: Array, kinds: np.ndarray, screened: np.ndarray) -> list[Fault]:
     """The faults in the `screened` columns of (T, D) levels, in the order of their rows."""
+    if not screened.any():
+        return []
     found = []
-    for column in np.flatnonzero(screened.any() and screened & _worth_a_look(values, kinds)):
+    for column in np.flatnonzero(screened & _worth_a_look(values, kinds)):
         kind, levels = kinds[column], values[:, column]
         rows = np.flatnonzero(np.isfinite(levels) if kind == "rate" else levels > 0)
         zeros = np.flatnonzero(levels[: rows.max(initial=0)] == 0)

@@ -12,7 +12,7 @@ from kfin.arrays import Array, Table, as_matrix
 from kfin.checks import check_jobs
 from kfin.parallel import progress, stream_jobs
 from kfin.pricing.calls import Pricer, as_prices, check_pricer, failed_rows
-from kfin.pricing.record import Cache, PaidCalls, keys_of
+from kfin.pricing.record import LONE_PRICER, Cache, PaidCalls, keys_of
 
 Request: TypeAlias = tuple[PaidCalls, Array]
 Offers: TypeAlias = Mapping[PaidCalls, Pricer]
@@ -88,7 +88,6 @@ class Purse:
         try:
             for (number, batch), answer in zip(batches, arriving, strict=True):
                 calls, earlier = requests[number][0], parts[number]
-                calls.n_calls += len(batch)
                 self._raised = (self._raised + 1) * isinstance(answer, Exception)
                 if isinstance(answer, Exception):
                     done = np.concatenate(earlier or [np.empty(0)])
@@ -112,7 +111,7 @@ class Purse:
         def attempt(point: Array) -> Array | None:
             if self.paid >= self.budget:
                 return None
-            self.paid, calls.n_calls = self.paid + 1, calls.n_calls + 1
+            self.paid += 1
             answer = _price_batch((calls.pricer, point[None]))
             return None if isinstance(answer, Exception) else _shaped(calls, answer, 1, earlier)
 
@@ -221,7 +220,7 @@ def _shaped(calls: PaidCalls, prices: Array, count: int, earlier: list[Array]) -
     return prices
 
 
-def refuse_failures(prices: Array, points: Array, name: str = "The pricer", of: int = 0) -> None:
+def refuse_failures(prices: Array, points: Array, name: str = LONE_PRICER, of: int = 0) -> None:
     """Raise if any point lacks a price. If these are only some `of` a larger answer, warn."""
     if (failed := failed_rows(prices)).any():
         message = (

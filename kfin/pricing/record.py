@@ -16,6 +16,7 @@ from kfin.storage.state import storable
 
 Cache: TypeAlias = str | os.PathLike[str] | None
 
+LONE_PRICER = "The pricer"  # what errors and the cache call one that is no trade
 # Writes do not wait for the disk, which would take longer than most pricers; they outlive a kill.
 _TABLES = """
     PRAGMA synchronous = OFF;
@@ -37,14 +38,14 @@ class PaidCalls:
     prices: Array
     notes: dict[str, list[float]]
 
-    def __init__(self, width: int, name: str = "The pricer") -> None:
+    def __init__(self, width: int, name: str = LONE_PRICER) -> None:
         self.points, self.prices, self.notes = np.empty((0, width)), np.empty(0), {}
         self._after_loading()
         self.name = name
 
     def _after_loading(self) -> None:
         self.pricer: Pricer | None = None
-        self.name, self.n_calls = "The pricer", 0
+        self.name = LONE_PRICER
         self._cache: Path | None = None
         self._room = self.points
         self._rows = {key: row for row, key in enumerate(keys_of(self.points))}
@@ -81,7 +82,7 @@ class PaidCalls:
                 new.append(row)
         if new:
             if (end := start + len(new)) > len(self._room):  # doubled, or each batch would copy all
-                self._room = np.empty((2 * end, points.shape[1]))
+                self._room = np.zeros((2 * end, points.shape[1]))
                 self._room[:start] = self.points
             self._room[start:end] = points[new]
             self.points = self._room[:end]

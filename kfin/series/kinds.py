@@ -116,9 +116,8 @@ def to_learn(noise: pd.DataFrame, kinds: list[str], maps: Chains) -> pd.DataFram
 def _own_chains(history: pd.DataFrame, maps: Chains) -> dict[Hashable, list[Map]]:
     if not isinstance(maps, dict):
         return {} if maps is None else dict.fromkeys(history, maps)
-    return {
-        history.columns[d]: chain for d, chain in by_position(maps, "maps", history.columns).items()
-    }
+    by_position(maps, "maps", history.columns)  # which refuses other names
+    return maps
 
 
 def _side_by_side(by_column: Sequence[Sequence[Map]]) -> list[Map]:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache, cached_property, partial
 from numbers import Integral, Real
-from types import UnionType
+from types import SimpleNamespace, UnionType
 from typing import Annotated, ClassVar, Literal, TypeVar, Union, get_args, get_origin
 
 import numpy as np
@@ -95,7 +95,7 @@ def state_of(model: object) -> dict[str, object]:
 def restore(kind: type[Stored], /, **state: object) -> Stored:
     """A model from its state, checked. Other names are dropped."""
     model = object.__new__(kind)
-    fitted = any(name.endswith("_") for name in state)
+    fitted = is_fitted(SimpleNamespace(**state))
     names = state_names(kind, fitted) if declared(kind) else state
     vars(model).update({name: state[name] for name in names if name in state})
     check_state(model, fitted)

@@ -171,9 +171,8 @@ def _spread_points(
 def _far_apart(scores: Array, count: int) -> Array:
     """Outlying rows, each the farthest from the centre and from those before it."""
     norms = np.einsum("nd,nd->n", scores, scores)
-    outer = np.argsort(-norms, kind="stable")[
-        : max(count, min(int(_OUTER_SHARE * len(scores)), _POOL))
-    ]
+    outlying = min(int(_OUTER_SHARE * len(scores)), _POOL)
+    outer = np.argsort(-norms, kind="stable")[: max(count, outlying)]
     scores, gaps = scores[outer], norms[outer]
     chosen: list[int] = []
     while len(chosen) < count and gaps.max() > 0:

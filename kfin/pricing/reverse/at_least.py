@@ -70,11 +70,8 @@ class AtLeast:
         extra, milder = np.zeros(len(found), int), None
         extra[mildest[some]] = _REGIONS // max(len(some), 2) if rugged else 1
         # Slopes leave an answer too far out past a jump, on a wide tick, or with several targets.
-        slack = (
-            goals.margin(found.values)
-            + np.max(self.exact.tolerance)
-            - _NOISE_SLACK * np.max(self.noise)
-        )
+        slack = goals.margin(found.values) + np.max(self.exact.tolerance)
+        slack -= _NOISE_SLACK * np.max(self.noise)
         found.stuck[:] |= goals.meets(found.values) & (
             (slack > _OVERSHOT) | ~self.exact.reached(found)
         )

@@ -131,8 +131,8 @@ class Census:
             np.bincount(self.strata[known[rows]], minlength=len(self.sizes)) for rows in groups
         )
         flags = margins >= 0, np.abs(margins) < self.error
-        below, doubtful = np.add.reduceat(flags, self.edges, axis=1, dtype=int)
-        left, guessed = self.sizes - priced, below - confirmed
+        expected, doubtful = np.add.reduceat(flags, self.edges, axis=1, dtype=int)
+        left, guessed = self.sizes - priced, expected - confirmed
         seen = np.maximum(sampled, 1)
         correction = np.clip(left * (gained - lost) / seen, -guessed, left - guessed)
         # Until an error is seen, half of the doubtful scenarios are taken to be on the wrong side.

@@ -30,7 +30,7 @@ _GROWN, _SHRUNK = 2, 1 / 4  # the trust region after such a step, and after a po
 _CRAWL = 0.1  # of the tolerance: a step on new slopes that gains less has met the nearest miss
 _FASTER, _SLOWER = 4, 3  # the most that a slide's rate grows, and its cut after a failed trial
 _LEAST_SLIDE = 0.01  # of the angle asked for: a shorter step would change no answer
-_LANDING_STEPS, _SLIDING_STEPS = 200, 300  # only a search that circles on a kink uses them up
+_MOST_STEPS = 200  # of a landing whose caller sets no limit
 
 
 @dataclass
@@ -137,9 +137,7 @@ class LevelSets:
             points[~exact] = self.space.project(now.points[~exact] + damped, self.radius)
         return points
 
-    def land(
-        self, searches: Searches, steps: int = _LANDING_STEPS, persist: bool = True
-    ) -> Searches:
+    def land(self, searches: Searches, steps: int = _MOST_STEPS, persist: bool = True) -> Searches:
         """Move to the level set, or as near to it as can be, by Broyden's method. In place.
 
         Where progress is slow, a search gets new slopes and a trust region if it should `persist`.
@@ -183,7 +181,7 @@ class LevelSets:
         points, allowed = self.space.confine(points, now.slopes)
         return np.where(allowed[:, None], points, now.points)
 
-    def slide(self, searches: Searches, angle: float, steps: int = _SLIDING_STEPS) -> Searches:
+    def slide(self, searches: Searches, angle: float, steps: int) -> Searches:
         """Slide along the level set towards the centre, until it is square to it within `angle`.
 
         This is projected gradient descent with Barzilai and Borwein's step. Each trial lands again

@@ -124,7 +124,7 @@ class StressSearch:
         sets.land(searches)
         smooth = alike & (cosines > _SAME_LINE) & ~below.stuck & ~above.stuck
         if len(rest := np.flatnonzero(~smooth[owners])):
-            searches[rest] = sets.slide(searches[rest], _ROUGH)
+            searches[rest] = sets.slide(searches[rest], _ROUGH, _ALL_STEPS)
         best = Searches.join([sets.ranked(searches[owners == row])[:1] for row in range(count)])
         lost = ~sets.reached(best) & ((below.values <= targets) & (targets <= above.values))[:, 0]
         if lost.any():

@@ -146,10 +146,8 @@ class ConditionalGenerator(Model):
         if self.latent == "encoded":
             # The map learns the departure from x, to which it falls back outside the data. With a
             # centre at every row it would also learn the noise of the matching, and lose x.
-            rows, centres = (
-                rng.permutation(count),
-                min(1 + count // _ROWS_PER_CENTRE, _MOST_CENTRES),
-            )
+            rows = rng.permutation(count)
+            centres = min(1 + count // _ROWS_PER_CENTRE, _MOST_CENTRES)
             departures = normal[rows, :width] - points[rows]
             encoder = KernelMap(points[rows], departures, "exponential", centres)
             points = points + encoder(points)
