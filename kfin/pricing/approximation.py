@@ -41,18 +41,19 @@ def _features(values: Array, logged: Mask) -> Array:
 class Fit:
     """A `model` of P `outputs` on K `factors`, both given by position, with its validated region.
 
-    `spreads` are the factors' standard deviations, which size the bumps: 0 where the fit never saw
-    the factor move, and NaN where it must not be moved. `learned_on` is a hash of the
+    `deviations` are the factors' standard deviations, which size the bumps: 0 where the fit never
+    saw the factor move, and NaN where it must not be moved. `learned_on` is a hash of the
     scenarios, with the settings. Only books of format 2 have `logged` factors.
     """
 
     outputs: Indices
     factors: Annotated[np.ndarray, "K"]
     logged: Annotated[np.ndarray, "K"]
-    spreads: Annotated[Array, "K"]
+    deviations: Annotated[Array, "K"]
     model: KernelRegressor | OutputFits
     region: Region
     learned_on: str = ""
+    _renamed = {"spreads": "deviations"}
 
     def values(self, points: Array) -> Array:
         """(N, P) values at (N, D) points."""
@@ -65,7 +66,8 @@ class Fit:
         values = points[:, self.factors]
         seen = _features(values, self.logged)
         shape = len(points), len(self.outputs), len(self.factors)
-        per_unit = np.where(self.region.shape.sloped & (self.spreads > 0), 1.0, np.nan)[None]
+        is_known = self.region.shape.differentiable & (self.deviations > 0)
+        per_unit = np.where(is_known, 1.0, np.nan)[None]
         if self.logged.any():
             per_unit = per_unit / np.where(self.logged, np.maximum(values, 1e-300), 1)
         gradient = self.model.gradient(seen).reshape(shape)
@@ -185,12 +187,12 @@ class Approximation:
             gamma = np.prod(shape, dtype=float) * shape[2] <= _USUAL_GAMMAS
         check_result_size(*shape, shape[2] if gamma else 1)
         validated = self.covers(points, has_pricers) & (not bump_all)
-        spreads = self._spreads(shape[2])
+        deviations = self._deviations(shape[2])
         bumps = {}
         for fallback in self.fallbacks:
             rows = np.flatnonzero(~validated[:, fallback.outputs].all(axis=1))
             if len(rows):
-                own = np.fmax.reduce(spreads[fallback.outputs], axis=0)[fallback.inputs]
+                own = np.fmax.reduce(deviations[fallback.outputs], axis=0)[fallback.inputs]
                 check_bumps(len(rows), np.isfinite(own).sum(), gamma)
                 bumps[fallback] = rows, own
         result = Derivatives(
@@ -211,13 +213,13 @@ class Approximation:
             self._withhold(result, points)
         return result
 
-    def _spreads(self, width: int) -> Array:
+    def _deviations(self, width: int) -> Array:
         """(T, D): NaN where an output's pricer is not bumped."""
-        spreads = np.full((self.count, width), np.nan)
+        deviations = np.full((self.count, width), np.nan)
         for fit in self.fits:
-            moved = np.where(fit.region.shape.continuous, fit.spreads, np.nan)
-            spreads[np.ix_(fit.outputs, fit.factors)] = moved
-        return spreads
+            moved = np.where(fit.region.shape.continuous, fit.deviations, np.nan)
+            deviations[np.ix_(fit.outputs, fit.factors)] = moved
+        return deviations
 
     def _bump(
         self,
@@ -226,17 +228,17 @@ class Approximation:
         valuer: Valuer,
         points: Array,
         rows: Indices,
-        spreads: Array,
+        deviations: Array,
     ) -> None:
         """Overwrite these rows of `result` with the pricer's values and finite differences."""
         stored = valuer.pricer(fallback.table)
         prices, gradient, hessian = bump(
             lambda inputs: stored(inputs).reshape(len(inputs), len(fallback.outputs)),
             points[rows][:, fallback.inputs],
-            spreads,
+            deviations,
             result.hessian is not None,
         )
-        moved = np.flatnonzero(np.isfinite(spreads))
+        moved = np.flatnonzero(np.isfinite(deviations))
         gradient = gradient[..., moved]
         self._refuse_failures(fallback, prices + gradient.sum(axis=2), points[rows], len(points))
         result.values[np.ix_(rows, fallback.outputs)] = prices

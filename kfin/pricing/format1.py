@@ -17,7 +17,7 @@ def _surrogate(old: dict[str, Any]) -> Surrogate:
     if "model_" in old:
         new |= {
             "calls_": Valuations(len(old["steps_"])),
-            "spreads_": old["steps_"] / 2e-3,  # its bumps were this share of a standard deviation
+            "deviations_": old["steps_"] / 2e-3,  # its bumps were this share of them
             "noise_": 0 * old["error_"],
             "wrong_share_": None,
             "direct_": False,
@@ -29,6 +29,6 @@ UPGRADES = {
     "ScenarioSpace": space_of_format1,
     "ReverseStress": stress_of_format1,
     "Shape": lambda old: restore(Shape, **old, levels={}),
-    "Region": lambda old: restore(Region, **old, slope_misses=old["misses"]),
+    "Region": lambda old: restore(Region, **old, gradient_misses=old["misses"]),
     "Surrogate": _surrogate,
 }

@@ -9,7 +9,7 @@ import numpy as np
 from kfin.pricing.approximation import Fallback, Fit
 from kfin.pricing.book import BookSurrogate
 from kfin.pricing.learning.error_model import SAFETY
-from kfin.pricing.learning.group import gradient_misses
+from kfin.pricing.learning.group import relative_errors
 from kfin.pricing.learning.region import large_misses
 from kfin.pricing.reverse.migrations import stress_of_format2
 from kfin.pricing.store.source import is_blank
@@ -24,15 +24,15 @@ _RANGE = 8  # standard deviations that a factor's region spanned, as its bumps a
 
 def _fit(number: int, position: Old) -> Fit:
     region = position["region"]
-    parts = [] if position["noise"] else [gradient_misses(position["model"], position["logged"])]
+    parts = [] if position["noise"] else [relative_errors(position["model"], position["logged"])]
     return restore(
         Fit,
         outputs=np.array([number]),
         factors=position["inputs"][position["reads"]],
         logged=position["logged"],
-        spreads=(region.high - region.low) / _RANGE,
+        deviations=(region.high - region.low) / _RANGE,
         model=position["model"],
-        region=replace(region, slope_misses=large_misses(parts, gradients=True)),
+        region=replace(region, gradient_misses=large_misses(parts, gradients=True)),
         learned_on="",
     )
 

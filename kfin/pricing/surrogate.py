@@ -114,7 +114,7 @@ class Surrogate(Model):
     model_: KernelRegressor | OutputFits
     region_: Region
     calls_: Valuations
-    spreads_: Annotated[Array, "D"]  # of the priced points; NaN where a column never moved
+    deviations_: Annotated[Array, "D"]  # of the priced points; NaN where a column never moved
     direct_: bool  # the scenarios were priced, not a design
     error_: float | Array
     worst_error_: float | Array
@@ -126,6 +126,7 @@ class Surrogate(Model):
     time_: int | None
     n_calls_: int
     n_repriced_: int
+    _renamed = {"spreads_": "deviations_"}
 
     def __init__(
         self,
@@ -215,7 +216,7 @@ class Surrogate(Model):
         self.model_ = fit.model
         self.region_ = replace(fit.region, radius=-1.0) if is_narrow else fit.region
         self.wrong_share_ = fit.wrong_share()
-        self.spreads_ = np.where(np.ptp(points, axis=0) > 0, points.std(axis=0), np.nan)
+        self.deviations_ = np.where(np.ptp(points, axis=0) > 0, points.std(axis=0), np.nan)
         self.columns_ = column_labels(scenarios)
         self.outputs_ = column_labels(prices)
         self.calls_ = table
@@ -252,7 +253,7 @@ class Surrogate(Model):
         warning; if it fails in every row, that is an error.
         """
         points = self._points(Z)
-        approximation = self._approximation(self.spreads_)
+        approximation = self._approximation(self.deviations_)
         prices, self.n_repriced_ = approximation.predict(points, self._open_valuer)
         return labelled_like(Z, self._shaped(prices), self.outputs_)
 
@@ -274,14 +275,14 @@ class Surrogate(Model):
         Greeks
         """
         points = self._points(Z)
-        spreads = self.spreads_.copy()
+        deviations = self.deviations_.copy()
         has_pricer = self.pricer is not None
         # Scenarios of one date that were priced directly show no theta.
-        is_one_date = self.time_ is not None and np.isnan(spreads[self.time_])
+        is_one_date = self.time_ is not None and np.isnan(deviations[self.time_])
         bump_all = bool(is_one_date and self.direct_ and has_pricer)
         if bump_all:
-            spreads[self.time_] = 0
-        approximation = self._approximation(spreads)
+            deviations[self.time_] = 0
+        approximation = self._approximation(deviations)
         found = approximation.derivatives(points, gamma, self._open_valuer, has_pricer, bump_all)
         self.n_repriced_ = found.repriced
         greeks = Greeks.split(
@@ -316,17 +317,17 @@ class Surrogate(Model):
 
     def _points(self, Z: Table) -> Array:
         check_fitted(self)
-        return as_matrix(Z, "Z", columns=self.columns_, width=len(self.spreads_))
+        return as_matrix(Z, "Z", columns=self.columns_, width=len(self.deviations_))
 
     def _shaped(self, values: Array) -> Array:
         """Without the axis of outputs, if the pricer has none."""
         return values if np.ndim(self.error_) else values[:, 0]
 
-    def _approximation(self, spreads: Array) -> Approximation:
+    def _approximation(self, deviations: Array) -> Approximation:
         outputs = np.arange(np.size(self.error_))
-        columns = np.arange(len(spreads))
+        columns = np.arange(len(deviations))
         fit = Fit(
-            outputs, columns, np.zeros(len(columns), bool), spreads, self.model_, self.region_
+            outputs, columns, np.zeros(len(columns), bool), deviations, self.model_, self.region_
         )
         return Approximation([fit], [Fallback(self.calls_, columns, outputs, exact=self.direct_)])
 
@@ -345,7 +346,7 @@ class Surrogate(Model):
     def _valuer(self) -> Iterator[Valuer]:
         """A valuer for the pricer, once that is seen to be the fitted one."""
         table = self.calls_
-        source = Source.of(self.pricer, self.version, len(self.spreads_))
+        source = Source.of(self.pricer, self.version, len(self.deviations_))
         is_new = table.source is None or table.source.pricer != source.pricer
         if is_new and not len(table) and self._strays(source.pricer):
             raise ValueError(OTHER_PRICER)

@@ -203,6 +203,7 @@ class _Reader:
         if "." not in name and (upgrade := _find_upgrade(name, module, version)):
             return upgrade({key: self.decode(part) for key, part in parts.items()})
         kind = _find_class(name, module)
+        parts = state.renamed(kind, parts)
         model: object = object.__new__(kind)
         self.seen[number] = model  # a user's objects may refer to one another
         vars(model).update({key: self.decode(part) for key, part in parts.items()})

@@ -101,8 +101,15 @@ def state_of(model: object) -> dict[str, object]:
     }
 
 
+def renamed(kind: type, state: dict[str, object]) -> dict[str, object]:
+    """A saved state under today's names. A class lists its former ones in `_renamed`."""
+    names = getattr(kind, "_renamed", {})
+    return {names.get(name, name): value for name, value in state.items()}
+
+
 def restore(kind: type[Stored], /, **state: object) -> Stored:
     """A model from its state, checked. Other names are dropped."""
+    state = renamed(kind, state)
     model = object.__new__(kind)
     fitted = is_fitted(SimpleNamespace(**state))
     names = state_names(kind, fitted) if declared(kind) else state

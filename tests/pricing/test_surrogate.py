@@ -341,7 +341,7 @@ def test_each_of_many_outputs_is_learned_on_its_own_factors():
 
     X, pricer = spots(3000, 12), Recorded(engine)
     surrogate = Surrogate(pricer, 200).fit(X)
-    assert [list(np.flatnonzero(row)) for row in surrogate.model_.reads] == [[1, 5], [7], [2, 9]]
+    assert [list(np.flatnonzero(row)) for row in surrogate.model_.active] == [[1, 5], [7], [2, 9]]
     assert_allclose(surrogate.predict(X)[:, :2], engine(X)[:, :2], atol=1e-2)
     found, exact = surrogate.greeks(X[:3]), pricer_greeks(engine, X[:3])
     assert_allclose(found.delta[:, :2], exact.delta[:, :2], atol=1e-3)

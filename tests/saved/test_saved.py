@@ -81,7 +81,8 @@ def test_a_file_holds_the_declared_state_and_is_refused_without_any_part(path, t
     with zipfile.ZipFile(path) as archive:
         arrays = {name: archive.read(name) for name in archive.namelist() if name != "model.json"}
     for name, parts in dict(models_in(whole)).items():
-        assert set(parts) == set(state.declared(state.CLASSES[name]))
+        kind = state.CLASSES[name]
+        assert set(state.renamed(kind, parts)) == set(state.declared(kind))
         for key in list(parts):
             kept = dict(parts)
             del parts[key]

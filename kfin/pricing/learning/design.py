@@ -108,7 +108,7 @@ class Shape:
         return ~np.isin(np.arange(len(self.low)), list(self.levels))
 
     @cached_property
-    def sloped(self) -> np.ndarray:
+    def differentiable(self) -> np.ndarray:
         """Which columns take enough values for a fit to have a derivative along them."""
         flags = [column for column, levels in self.levels.items() if len(levels) < _GRID_VALUES]
         return ~np.isin(np.arange(len(self.low)), flags)

@@ -129,18 +129,18 @@ class Group:
         values = self.features(self._scenarios)
         shape = Shape.of(values, kinds.take(self.factors))
         in_levels = np.zeros(len(self.factors), bool)
-        part = gradient_misses(self.model, in_levels)
+        part = relative_errors(self.model, in_levels)
         region = Region.spanning(values, shape, [] if self.noisy else [part])
         if len(failed):
             sizes = np.append(np.zeros(len(part.sizes)), np.full(len(failed), np.inf))
             barred = Part(part.axes, np.vstack([part.points, failed[:, self.factors]]), sizes)
             around = Region.around(part.points, shape, [barred])
-            region = replace(around, slope_misses=around.misses + region.slope_misses)
+            region = replace(around, gradient_misses=around.misses + region.gradient_misses)
         return Fit(
             outputs=self.trades,
             factors=self.factors,
             logged=in_levels,
-            spreads=np.where(np.ptp(values, axis=0) > 0, values.std(axis=0), 0),
+            deviations=np.where(np.ptp(values, axis=0) > 0, values.std(axis=0), 0),
             model=self.model,
             region=region,
             learned_on=learned_on,
@@ -167,7 +167,7 @@ class Samples:
         return model
 
 
-def gradient_misses(model: KernelRegressor, logged: Mask) -> Part:
+def relative_errors(model: KernelRegressor, logged: Mask) -> Part:
     """A fit's points, in the factors' own units, and its largest error at each, in tolerances."""
     (expansion,) = model.expansions_
     seen = expansion.left_out()

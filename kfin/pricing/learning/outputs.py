@@ -25,10 +25,11 @@ class Piece(NamedTuple):
 @storable()
 @dataclass(frozen=True, eq=False)
 class OutputFits:
-    """One of `models` for each distinct row of `reads`: the (P, D) mask of active inputs."""
+    """One of `models` for each distinct row of `active`: the (P, D) mask of active inputs."""
 
-    reads: np.ndarray
+    active: np.ndarray
     models: list[KernelRegressor]
+    _renamed = {"reads": "active"}
 
     def predict(self, Z: Table) -> Array:
         return self._gather("predict", 0, Z)
@@ -41,7 +42,7 @@ class OutputFits:
 
     def _gather(self, method: str, order: int, Z: Table) -> Array:
         """Call `method` of each piece, and fill in 0 for the derivatives in inactive inputs."""
-        count, width = self.reads.shape
+        count, width = self.active.shape
         points = as_matrix(Z, "Z", width=width)
         whole = np.zeros((len(points), count, *[width] * order))
         for outputs, columns, model in pieces(self):
@@ -50,9 +51,9 @@ class OutputFits:
         return whole
 
 
-def _groups(reads: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
+def _groups(active: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
     """The outputs and the columns of each distinct set of active inputs."""
-    patterns, owners = np.unique(reads, axis=0, return_inverse=True)
+    patterns, owners = np.unique(active, axis=0, return_inverse=True)
     return [(np.flatnonzero(owners == n), np.flatnonzero(row)) for n, row in enumerate(patterns)]
 
 
@@ -63,23 +64,23 @@ def fit_piece(points: Array, prices: Array, noisy: bool, kernel: str = "auto") -
 
 
 def fit_outputs(
-    points: Array, prices: Array, reads: np.ndarray, noisy: bool, kept: Iterable[Piece] = ()
+    points: Array, prices: Array, active: np.ndarray, noisy: bool, kept: Iterable[Piece] = ()
 ) -> KernelRegressor | OutputFits:
     """One regressor if all inputs are active everywhere. The `kept` pieces are not fitted again."""
-    if reads.all():
+    if active.all():
         return fit_piece(points, prices, noisy)
     old = {piece.outputs[0]: piece.model for piece in kept}
     models = [
         old.get(outputs[0]) or fit_piece(points[:, own], prices[:, outputs], noisy)
-        for outputs, own in progress(_groups(reads), "Fitting")
+        for outputs, own in progress(_groups(active), "Fitting")
     ]
-    return OutputFits(reads, models)
+    return OutputFits(active, models)
 
 
 def pieces(model: KernelRegressor | OutputFits) -> Iterator[Piece]:
     """The regressors of either kind of fit."""
     if isinstance(model, OutputFits):
-        for group, part in zip(_groups(model.reads), model.models, strict=True):
+        for group, part in zip(_groups(model.active), model.models, strict=True):
             yield Piece(*group, part)
     else:
         yield Piece(np.arange(np.size(model.loo_error_)), np.arange(model.n_features_in_), model)

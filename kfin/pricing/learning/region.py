@@ -87,7 +87,8 @@ class Region:
     low: Annotated[Array, "S"]
     high: Annotated[Array, "S"]
     misses: list[Misses]
-    slope_misses: list[Misses]
+    gradient_misses: list[Misses]
+    _renamed = {"slope_misses": "gradient_misses"}
 
     @classmethod
     def around(cls, priced: Array, shape: Shape, parts: Sequence[Part]) -> "Region":
@@ -111,7 +112,7 @@ class Region:
             low=reach.min(axis=0) - slack,
             high=reach.max(axis=0) + slack,
             misses=large_misses(parts, gradients=False),
-            slope_misses=large_misses(parts, gradients=True),
+            gradient_misses=large_misses(parts, gradients=True),
         )
 
     @classmethod
@@ -128,7 +129,7 @@ class Region:
             low=low - margin * (middle - low),
             high=high + margin * (high - middle),
             misses=[],
-            slope_misses=large_misses(parts, gradients=True),
+            gradient_misses=large_misses(parts, gradients=True),
         )
 
     @one_blas_thread
@@ -142,7 +143,7 @@ class Region:
             inside[rows] = between & (self.shape.radii(batch) <= self.radius)
         for column, levels in self.shape.levels.items():
             inside &= np.isin(points[:, column], levels)
-        for misses in self.slope_misses if gradients else self.misses:
+        for misses in self.gradient_misses if gradients else self.misses:
             if inside.any():
                 inside[inside] = ~misses.near(points[inside])
         return inside

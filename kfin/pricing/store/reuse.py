@@ -36,12 +36,12 @@ def resume(
 ) -> list[Valuations]:
     """A table for each source to be fitted, with its prices from an `earlier` one and the cache."""
     tables = [Valuations(source.width, source.identity) for source in sources]
-    offers = {}
+    candidates = {}
     for table, source, old in zip(tables, sources, earlier, strict=True):
         table.source = source
         if old and old.identity == source.identity and old.points.shape[1] == source.width:
-            offers[table] = old
-    _merge_if_unchanged(valuer, offers)
+            candidates[table] = old
+    _merge_if_unchanged(valuer, candidates)
     _connect_cache(valuer, tables)
     return tables
 
@@ -79,7 +79,7 @@ def _connect_cache(valuer: Valuer, tables: list[Valuations]) -> None:
     if not new or valuer.cache is None:
         return
     keys = {}
-    offers = {}
+    candidates = {}
     for table in new:
         assert table.source is not None
         table.key = None
@@ -87,25 +87,29 @@ def _connect_cache(valuer: Valuer, tables: list[Valuations]) -> None:
         stored = valuer.cache.read(key, table.source.width) if key else None
         if stored:
             keys[table] = key
-            offers[table] = stored
-    for table in _merge_if_unchanged(valuer, offers):
+            candidates[table] = stored
+    for table in _merge_if_unchanged(valuer, candidates):
         table.key = keys[table]
     valuer.cache.enter(new)
     for table in new:
         table.cache = valuer.cache_path
 
 
-def _merge_if_unchanged(valuer: Valuer, offers: dict[Valuations, Valuations]) -> list[Valuations]:
+def _merge_if_unchanged(
+    valuer: Valuer, candidates: dict[Valuations, Valuations]
+) -> list[Valuations]:
     """Merge stored prices into each table if they pass the spot check. Returns those tables."""
     tables = []
     checks = []
-    for table, offer in offers.items():
+    for table, stored in candidates.items():
         assert table.source is not None
-        rows = table.find(offer.points)
+        rows = table.find(stored.points)
         shared = rows >= 0
-        if shared.any() and not _is_close(offer.prices[shared], table.prices[rows[shared]], offer):
+        if shared.any() and not _is_close(
+            stored.prices[shared], table.prices[rows[shared]], stored
+        ):
             continue
-        extra = Valuations.of(offer.points[~shared], offer.prices[~shared])
+        extra = Valuations.of(stored.points[~shared], stored.prices[~shared])
         tables.append(table)
         checks.append((table.source, extra, _spot_rows(extra)))
     merged = []

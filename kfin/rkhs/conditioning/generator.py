@@ -145,6 +145,7 @@ class ConditionalGenerator(Model):
     encoder_: KernelMap | None
     distribution_: ResidualDistribution | LocalDistribution | Decoder
     stream_: np.random.Generator
+    _renamed = {"law_": "distribution_"}
 
     def __init__(
         self,

@@ -117,6 +117,7 @@ class Radius:
 
     weights: Annotated[Array, "D 1"]
     marginal: Marginals
+    _renamed = {"law": "marginal"}
 
     def __init__(self, draws: Array, data: Array, weights: Array) -> None:
         self.weights = weights[:, None]
@@ -137,6 +138,7 @@ class Component:
 
     axis: Annotated[Array, "D 1"]
     marginal: Marginals
+    _renamed = {"law": "marginal"}
 
     def __init__(self, draws: Array, data: Array, axis: Array) -> None:
         self.axis = np.ascontiguousarray(axis[:, None])
