@@ -14,7 +14,7 @@ import numpy as np
 from kfin.arrays import Array, Indices, Mask
 from kfin.checks import check_result_size
 from kfin.pricing.greeks import bump, check_bumps
-from kfin.pricing.learning.outputs import OutputFits, pieces
+from kfin.pricing.learning.outputs import OutputFits, expansions
 from kfin.pricing.learning.region import Region
 from kfin.pricing.store.valuations import Valuations
 from kfin.pricing.store.valuer import Valuer, refuse_failures
@@ -81,8 +81,7 @@ class Fit:
     @property
     def smooths(self) -> bool:
         """Whether it takes its prices to be noisy."""
-        fits = (fit for piece in pieces(self.model) for fit in piece.model.expansions_)
-        return max(fit.ridge for fit in fits) >= _SMOOTHING
+        return max(fit.ridge for _, _, fit in expansions(self.model)) >= _SMOOTHING
 
 
 @storable()

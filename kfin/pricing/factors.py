@@ -56,6 +56,12 @@ def factor_kinds(
     return FactorKinds(logged, levels)
 
 
+def switches(scenarios: Array, time: int | None) -> list[int]:
+    """The columns that switch between 0, 1 and -1, and so have no derivative."""
+    levels = few_values(scenarios, time).items()
+    return [column for column, seen in levels if len(seen) > 1 and np.isin(seen, [-1, 0, 1]).all()]
+
+
 def _is_price(values: Array, label: Hashable) -> bool:
     """Whether a positive column moves in logs: by its name, its size, then a likelihood ratio."""
     name = str(label)

@@ -3,8 +3,8 @@
 from typing import Any
 
 from kfin.pricing.format2 import upgrade_surrogate
-from kfin.pricing.learning.design import Shape
 from kfin.pricing.learning.region import Region
+from kfin.pricing.learning.shape import Shape
 from kfin.pricing.reverse.migrations import space_of_format1, stress_of_format1
 from kfin.pricing.store.valuations import Valuations
 from kfin.pricing.surrogate import Surrogate

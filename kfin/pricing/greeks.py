@@ -10,7 +10,7 @@ import pandas as pd
 from kfin.arrays import Array, Labels, Table, as_matrix, column_labels, labelled, labelled_like
 from kfin.checks import check_limit, check_result_size
 from kfin.pricing.calls import Pricer
-from kfin.pricing.learning.design import switches
+from kfin.pricing.factors import switches
 from kfin.pricing.learning.noise import FINE, measure_noise
 from kfin.pricing.lone import stored_pricer
 from kfin.pricing.store.cache import Cache

@@ -175,8 +175,7 @@ def _report(
         attribution = attribution_table(estimates | {WHOLE_BOOK: total.pnl}, rows, truths)
         misses = np.abs(total.pnl[rows] - truths[WHOLE_BOOK])
         misses = np.maximum(misses - NOISES * np.linalg.norm(state.noise), 0)
-        far_off = np.count_nonzero(misses > DEFAULT_TOLERANCE * total.pnl.std())
-        wrong_share = most_wrong(int(far_off), len(rows))
+        wrong_share = most_wrong(misses > DEFAULT_TOLERANCE * total.pnl.std())
         # The test may have hit what the fits had not.
         unforeseen = np.mean(misses**2) / SAFETY**2 - total.variances.mean()
         total = total._replace(variances=total.variances + max(unforeseen, 0))
@@ -241,7 +240,7 @@ def _desks(
     for group in state.groups:
         present = np.unique(numbers[group.trades])
         parts = numbers[group.trades, None] == present
-        variances[present] += group.part_variances(parts).T * ~exact[group.trades].all(axis=0)
+        variances[present] += group.variances(parts).T * ~exact[group.trades].all(axis=0)
     return {
         desk: _Estimate(pnl[:, own].sum(axis=1), own_variances + now_variances[own].sum())
         for (desk, own), own_variances in zip(members.items(), variances, strict=True)

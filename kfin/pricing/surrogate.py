@@ -1,6 +1,6 @@
 """A Gaussian process surrogate of one pricer, which falls back to it outside a validated region.
 
-This module is the interface. The active learning is in `learning.wide`.
+This module is the interface. The active learning is in `learning.one_pricer`.
 """
 
 from collections.abc import Hashable, Iterator
@@ -17,11 +17,12 @@ from kfin.pricing.approximation import Approximation, Fallback, Fit
 from kfin.pricing.calls import Pricer, failed_rows, table_prices
 from kfin.pricing.factors import factor_kinds
 from kfin.pricing.greeks import Greeks, find_time
-from kfin.pricing.learning.design import DESIGNS, Shape
-from kfin.pricing.learning.outputs import OutputFits, pieces
+from kfin.pricing.learning.design import DESIGNS
+from kfin.pricing.learning.one_pricer import PricerLearner, default_budget
+from kfin.pricing.learning.outputs import OutputFits, expansions
 from kfin.pricing.learning.region import Region
+from kfin.pricing.learning.shape import Shape
 from kfin.pricing.learning.validation import Priced, validate_table
-from kfin.pricing.learning.wide import WideDesign, default_budget
 from kfin.pricing.lone import call_pricer
 from kfin.pricing.store.cache import Cache
 from kfin.pricing.store.reuse import OTHER_PRICER, SPOT_CHECKS, confirm, resume
@@ -72,7 +73,7 @@ class Surrogate(Model):
         With none, every fit makes the same draws, so that one that was stopped can go on.
     checks : int, optional
         Calls that measure the error, by default 15% of the budget. More buy a tighter
-        `wrong_share_`, which is about 4 / checks.
+        `wrong_share_`, which is about 3 / checks.
     cache : path, optional
         A file that keeps every paid call, for this and later processes.
     version : optional
@@ -190,16 +191,15 @@ class Surrogate(Model):
         shape = Shape.of(X, factor_kinds(X, column_labels(scenarios), self.kinds, time), time)
         direct = prices is None and not self.budget and len(X) <= default_budget(width)
         table = Valuations(width)
-        is_narrow = False
+        has_spike = False
         with Valuer(self.budget or np.inf, self.n_jobs, self.cache, X) as valuer:
             if prices is None:
                 source = Source.of(self.pricer, self.version, width)
                 (table,) = resume(valuer, [source], [self._table])
                 self._table = table
             if prices is None and not direct:
-                design = WideDesign(table, X, shape, valuer, rng)
-                fit = design.learn(self.design, self.checks, self.tolerance)
-                is_narrow = bool(design.narrow)
+                learner = PricerLearner(table, X, shape, valuer, rng)
+                fit, has_spike = learner.run(self.design, self.checks, self.tolerance)
             else:
                 values = valuer.pricer(table)(X) if direct else table_prices(scenarios, prices)
                 refuse_failures(values, X, allowed=len(X) - _FEWEST_SCENARIOS)
@@ -214,7 +214,7 @@ class Surrogate(Model):
         self.tolerance_ = by_output(fit.tolerance)
         self.noise_ = by_output(fit.hold_out.noise)
         self.model_ = fit.model
-        self.region_ = replace(fit.region, radius=-1.0) if is_narrow else fit.region
+        self.region_ = replace(fit.region, radius=-1.0) if has_spike else fit.region
         self.wrong_share_ = fit.wrong_share()
         self.deviations_ = np.where(np.ptp(points, axis=0) > 0, points.std(axis=0), np.nan)
         self.columns_ = column_labels(scenarios)
@@ -360,7 +360,7 @@ class Surrogate(Model):
 
         It replaces the spot check when no prices are stored, as after a fit to a table.
         """
-        expansion = next(pieces(self.model_)).model.expansions_[0]
+        _, _, expansion = next(expansions(self.model_))
         best = np.argsort(np.abs(expansion.residuals).sum(axis=1))[:SPOT_CHECKS]
         points = expansion.left_out()[best]
         fitted = self.model_.predict(points)

@@ -11,7 +11,8 @@ from kfin import BookSurrogate, Trade, risk_report
 from kfin.finance.black_scholes import black_scholes
 from kfin.finance.tail import expected_shortfall, value_at_risk
 from kfin.pricing import example_book, example_market, pricer_greeks
-from kfin.pricing.learning.error_model import Candidates, ErrorModel
+from kfin.pricing.learning.acquisition import Candidates
+from kfin.pricing.learning.error_model import ErrorModel
 
 PRICES = kfin.load_dataset("us20").iloc[-500:, :4]
 TODAY, SCENARIOS = example_market(PRICES, 4000, rng=0)
@@ -30,7 +31,9 @@ class Counted:
             raise RuntimeError("the grid is down")
         self.calls += len(points)
         self.tally["calls"] += len(points)
-        return self.factor * self.trade.pricer(points[:, self.columns])
+        # Row by row, since a matrix product's last digits depend on the batch.
+        prices = [self.trade.pricer(row[None, self.columns]) for row in points]
+        return self.factor * np.concatenate(prices)
 
 
 def counted(declared=True, last=np.inf, version=None):
@@ -263,7 +266,7 @@ def test_a_stopped_report_goes_on_from_its_cache(tmp_path):
         risk_report(trades, SCENARIOS, TODAY, cache=tmp_path)
     later, trades = counted()
     resumed = risk_report(trades, SCENARIOS, TODAY, cache=tmp_path)
-    fresh = risk_report(TRADES, SCENARIOS, TODAY)
+    fresh = risk_report(counted()[1], SCENARIOS, TODAY)
     assert tally["calls"] + later["calls"] <= fresh.valuations + 5 * 6 + 8
     assert risk_report(trades, SCENARIOS, TODAY, cache=tmp_path).valuations <= 5 * 6
     assert_allclose(resumed.pnl, fresh.pnl, atol=1e-9 * TOTAL.std())
@@ -348,7 +351,8 @@ def test_bad_input_is_refused_before_any_call(arguments, message):
 
 def test_the_greedy_choice_is_that_of_the_slow_obvious_version():
     rng = np.random.default_rng(0)
-    pool = Candidates.draw(ErrorModel(rng.normal(size=(200, 2))), None, 1 + rng.random(200), rng)
+    points = rng.normal(size=(200, 2))
+    pool = Candidates.draw(ErrorModel(points), points, None, 1 + rng.random(200), rng)
     covariance = pool.covariance.copy()
     for row in pool.propose(8).rows:
         best = np.argmax(pool.weights @ covariance**2 / np.maximum(covariance.diagonal(), 1e-9))

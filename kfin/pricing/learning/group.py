@@ -11,17 +11,17 @@ import numpy as np
 from kfin.arrays import Array, Indices, Mask
 from kfin.pricing.approximation import Fit
 from kfin.pricing.factors import FactorKinds
-from kfin.pricing.learning.design import Shape
-from kfin.pricing.learning.error_model import JUMP, ErrorModel, tuned_residuals
+from kfin.pricing.learning.error_model import ErrorModel
+from kfin.pricing.learning.jumps import misses_a_jump
 from kfin.pricing.learning.noise import split_error
 from kfin.pricing.learning.region import Part, Region
+from kfin.pricing.learning.shape import Shape
 from kfin.rkhs.regression import KernelRegressor
-from kfin.rkhs.regression.expansion import Expansion
 from kfin.rkhs.regression.shared import fit_shared
 
 MOST_FITTED = 1000  # points in one fit, whose cost grows as their cube
 
-_JUMP_POINTS = 25  # with fewer, large residuals are usual and do not show a jump
+_JUMP_POINTS = 25  # with fewer, a tuned fit often has large errors without a jump
 _GRADIENT_TOLERANCE = 0.02  # of a trade's standard deviation, over a typical distance
 
 
@@ -30,8 +30,8 @@ class Group:
     """Some `trades` and their `factors`, both by position. A `tuned` group has one trade.
 
     Its `model` was fitted on the `rows` of the scenarios, and on the `earlier` points and prices.
-    The modelled variances are multiplied by `scale`, and raised by `floor`. A group that is
-    `finished` has a fit from before, on the same scenarios.
+    The modelled variances are multiplied by `scale`. A group that is `finished` has a fit from
+    before, on the same scenarios.
     """
 
     trades: Indices
@@ -42,7 +42,6 @@ class Group:
     earlier: tuple[Array, Array] | None = None
     finished: Fit | None = None
     scale: float = 1.0
-    floor: float = 0.0
     rows: Indices = field(default_factory=lambda: np.empty(0, np.intp))
     model: KernelRegressor = field(init=False)
 
@@ -63,53 +62,47 @@ class Group:
         if self.earlier is not None:
             seen = np.vstack([seen, self.earlier[0]])
             values = np.vstack([values, self.earlier[1]])
-        # In the regressor's own order, so that each row's residual can be found.
-        order = np.lexsort(seen.T[::-1])
-        is_new = np.append(True, (np.diff(seen[order], axis=0) != 0).any(axis=1))
-        self._places = (np.cumsum(is_new) - 1)[np.argsort(order)][: len(self.rows)]
-        distinct = order[is_new]
-        return Samples(seen[distinct], values[distinct], self.tuned, self.discontinuous)
+        seen, distinct = np.unique(seen, axis=0, return_index=True)
+        return Samples(seen, values[distinct], self.tuned, self.discontinuous)
 
-    def set_model(
-        self, model: KernelRegressor, samples: "Samples | None", scenarios: Array
-    ) -> None:
-        """Take a fit of the samples, for use in the (N, D) scenarios."""
+    def set_model(self, model: KernelRegressor, scenarios: Array) -> None:
+        """Take a fit, for use in the (N, D) scenarios."""
+        (expansion,) = model.expansions_
         self.model = model
-        self.residuals = tuned_residuals(self.expansion) if self.tuned else self.expansion.residuals
+        self.errors = ErrorModel(self.features(scenarios), expansion)
+        self.residuals = expansion.residuals
+        if self.tuned:  # or a trade with many factors and few points would seem done
+            self.residuals = self.residuals * expansion.metric.optimism(len(self.residuals))
         self.noise_floor = 0.0
         self._scenarios = scenarios
         vars(self).pop("_variances", None)
-        if self.noisy and samples is not None:
-            (noise,), (own,) = split_error(model, samples.points, samples.prices)
+        if self.noisy:
+            (noise,), (own,) = split_error(expansion)
             self.residuals = self.residuals * np.sqrt(own / (own + noise or 1))
             self.noise_floor = own
 
-    @property
-    def expansion(self) -> Expansion:
-        return self.model.expansions_[0]
-
-    def error_model(self) -> ErrorModel:
-        """A new `ErrorModel` of its fit. That holds every scenario, so it is not cached."""
-        return ErrorModel(self.features(self._scenarios), self.expansion)
-
-    def row_residuals(self) -> Array:
-        """Its trades' leave-one-out errors, in the order of its `rows`."""
-        return self.residuals[self._places]
+    def modelled(self, rows: Indices | slice, parts: Array | None = None) -> Array:
+        """(R, Q) variances in some scenarios, before `scale`: of its total's error, or of the sums
+        of its trades that a (P, Q) matrix of 0 and 1 picks."""
+        sums = (
+            self.residuals.sum(axis=1, keepdims=True) if parts is None else self.residuals @ parts
+        )
+        variances = self.errors.variances(self.features(self._scenarios[rows]), sums)
+        return np.maximum(variances, self.noise_floor)
 
     @cached_property
     def _variances(self) -> Array:
-        total = self.residuals.sum(axis=1, keepdims=True)
-        return np.maximum(self.error_model().variances(total)[:, 0], self.noise_floor)
+        return self.modelled(slice(None))
 
-    def variances(self) -> Array:
-        """(N,) variances of the error of its total."""
-        return self.scale * self._variances + self.floor
-
-    def part_variances(self, parts: Array) -> Array:
-        """(N, Q): the same for sums of its trades, which a (P, Q) matrix of 0 and 1 picks."""
-        if parts.all():
-            return self.variances()[:, None] * parts[0]
-        return self.scale * self.error_model().variances(self.residuals @ parts)
+    def variances(self, parts: Array | None = None) -> Array:
+        """The same in all N scenarios, after `scale`."""
+        if parts is None:
+            return self.scale * self._variances
+        return (
+            self.variances() * parts[0]
+            if parts.all()
+            else self.scale * self.modelled(slice(None), parts)
+        )
 
     def unseen_variances(self) -> Array:
         """The mean square errors of each trade, and last of their total, in new scenarios.
@@ -118,7 +111,7 @@ class Group:
         """
         parts = np.eye(len(self.trades), len(self.trades) + 1, dtype=bool)
         parts[:, -1] = True
-        variances = self.part_variances(parts)
+        variances = self.variances(parts)
         left_out = np.square(self.residuals @ parts).sum(axis=0)
         return variances.mean(axis=0) + self.scale * left_out / max(len(variances), self.size)
 
@@ -157,12 +150,10 @@ class Samples:
     discontinuous: bool
 
     def fit(self) -> KernelRegressor:
-        """Fit them. A jump gets the exponential kernel, since a smooth one oscillates near it."""
         if not self.tuned:
             return fit_shared(self.points, self.prices, self.discontinuous)
         model = KernelRegressor().fit(self.points, self.prices)
-        worst = np.abs(model.expansions_[0].residuals).max()
-        if len(self.points) >= _JUMP_POINTS and worst > JUMP * np.ptp(self.prices):
+        if len(self.points) >= _JUMP_POINTS and misses_a_jump(model, self.prices).all():
             return KernelRegressor("exponential", regularization=0).fit(self.points, self.prices)
         return model
 

@@ -1,7 +1,15 @@
 """The active-learning loop of a book: choose a batch, price it, fit, and stop when settled.
 
+The batches come from `whole_scenarios` or `by_trade`. Each also tests the fits that chose it: the
+posterior variances are scaled by the mean of its squared standardised errors and those before it,
+if that is above 1. This is prequential validation, and needs no hold-out set.
+
 Every choice follows from the scenarios, the seed and the prices asked for so far. So a run that is
 repeated or resumed asks for the same prices, and finds them in the store.
+
+References
+----------
+Dawid (1984), Statistical theory: the prequential approach.
 """
 
 from collections.abc import Hashable, Iterable, Mapping
@@ -14,11 +22,12 @@ from kfin.parallel import one_blas_thread
 from kfin.pricing.approximation import Fit
 from kfin.pricing.factors import FactorKinds
 from kfin.pricing.learning.by_trade import ByTrade
-from kfin.pricing.learning.design import Shape
 from kfin.pricing.learning.goal import Batch, Goal
 from kfin.pricing.learning.group import Group
 from kfin.pricing.learning.noise import NOISE_CALLS, measure_noise
 from kfin.pricing.learning.region import Region
+from kfin.pricing.learning.screening import SCREENING_SHARE
+from kfin.pricing.learning.shape import Shape
 from kfin.pricing.learning.state import BookState
 from kfin.pricing.learning.trade_factors import SCREENING_CALLS, screen, screen_after_misses
 from kfin.pricing.learning.whole_scenarios import whole_scenarios
@@ -26,7 +35,8 @@ from kfin.pricing.store.valuer import digest
 from kfin.rkhs.regression import KernelRegressor
 
 _FEW_COLUMNS = 12  # whole scenarios learn so many together for less than screening them costs
-_SCREENING_SHARE = 0.45  # of the budget, at most
+_PRIOR_ROWS = 3  # the prior's weight, in rows, when errors rescale the variances
+_GROSS = 10  # standard errors: a larger miss counts as this, since the next fit learns from it
 _JITTER = 1e-5  # of a trade's range of prices: noise too small to plan for
 _MOST_REUSED = 300  # of a trade's earlier points, the latest
 _NEAR_DUPLICATE = 1e-3  # of a standard deviation: closer points would hide each other's errors
@@ -62,22 +72,24 @@ class Learner:
     def run(self, first: list[int] | None) -> list[Fit]:
         """Learn by whole scenarios after these `first` rows, or with None, by trade."""
         state = self.state
-        by_trade = first is None
         allowance = self._prepare(first)
         batches: Iterable[Batch]
-        if by_trade:
+        if first is None:
             batches = ByTrade(state, self.goal, allowance, self.rng)
         else:
-            state.refit([group for group in state.groups if group.finished is None])
+            state.refit(state.unfinished)
             batches = whole_scenarios(state, self.goal)
+        scores = np.empty(0)
         for batch in batches:
             untried = state.untried
             state.price(batch.wanted)
             priced = untried & ~state.untried
-            if priced.any():
-                self._refit(priced, batch.refit)
-            elif not by_trade:  # the budget is spent, and the same batch would come again
+            if not priced.any() and first is not None:  # the same batch would come again
                 break
+            scores = np.append(scores, state.squared_scores(priced).clip(max=_GROSS**2))
+            self._refit(priced, batch.refit)
+            for group in state.unfinished:
+                group.scale = max((scores.sum() + _PRIOR_ROWS) / (len(scores) + _PRIOR_ROWS), 1)
         return [self._as_fit(group) for group in state.groups]
 
     def _prepare(self, first: list[int] | None) -> int:
@@ -95,7 +107,7 @@ class Learner:
         if not is_all_priced:
             self._measure_noise(new)
             if first is None or state.layout.width > _FEW_COLUMNS:
-                self._screen(new, int(_SCREENING_SHARE * (state.valuer.left - others_share)))
+                self._screen(new, int(SCREENING_SHARE * (state.valuer.left - others_share)))
         self._form_groups(new, kept, reuse=first is None)
         return max(state.valuer.left - others_share, 0)
 
@@ -104,8 +116,7 @@ class Learner:
         state = self.state
         changed = np.any(priced, axis=1) & learns
         changed[self._regroup(screen_after_misses(state, priced))] = True
-        unfinished = [group for group in state.groups if group.finished is None]
-        state.refit([group for group in unfinished if changed[group.trades].any()])
+        state.refit([group for group in state.unfinished if changed[group.trades].any()])
 
     def _opening(self, first: list[int] | None, count: int) -> list[int]:
         """The first rows to price: `first`, or else the two that test for noise, if affordable."""
@@ -175,8 +186,7 @@ class Learner:
             state.factors[trade] = old.fit.factors
             group = Group(np.array([trade]), old.fit.factors, tuned=True, finished=old.fit)
             state.use(group, old.fit.model)
-            group.scale = min(old.error**2 / (group.unseen_variances()[-1] or 1), 1e4)
-            group.floor = max(old.error**2 - group.unseen_variances()[-1], 0)
+            group.scale = old.error**2 / (group.unseen_variances()[-1] or 1)
             state.groups.append(group)
         members: dict[Hashable, list[int]] = {}
         for trade in new:

@@ -13,7 +13,7 @@ from collections.abc import Callable
 import numpy as np
 
 from kfin.arrays import Array
-from kfin.rkhs.regression import KernelRegressor
+from kfin.rkhs.regression.expansion import Expansion
 
 # Places along a line. They are uneven, so that rounding errors cannot fall into step.
 _NEAR = np.array([0.0, 0.17, 0.43, 0.59, 0.83, 1.0])
@@ -45,10 +45,10 @@ def measure_noise(price: Callable[[Array], Array], point: Array, scales: Array) 
     return np.where(rough, np.where(fresh > 0, fresh, ticks), 0)
 
 
-def split_error(model: KernelRegressor, points: Array, prices: Array) -> tuple[Array, Array]:
+def split_error(fit: Expansion) -> tuple[Array, Array]:
     """A fit's mean square leave-one-out error, in two parts: the pricer's noise, and its own."""
-    fitted = ((model.predict(points) - prices) ** 2).mean(axis=0)
-    left_out = model.loo_error_**2
+    fitted = np.mean((fit.ridge * fit.coefficients) ** 2, axis=0)  # its in-sample residuals
+    left_out = np.mean(fit.residuals**2, axis=0)
     # In-sample residuals understate the noise by the factor by which left-out ones overstate it.
     noise = np.sqrt(fitted * left_out)
     return noise, np.abs(left_out - noise)

@@ -1,25 +1,17 @@
 """Kernel fits of an engine's many outputs, each on its own active inputs."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
+from functools import partial
+from itertools import repeat
 
 import numpy as np
 
-from kfin.arrays import Array, Table, as_matrix
+from kfin.arrays import Array, Indices, Mask, Table, as_matrix
 from kfin.parallel import progress
 from kfin.rkhs.regression import KernelRegressor
+from kfin.rkhs.regression.expansion import Expansion
 from kfin.storage import storable
-
-_QUADRATIC_COLUMNS = 3  # up to here a quadratic trend is cheap, and steadies gammas against noise
-
-
-class Piece(NamedTuple):
-    """A fit of some outputs on some columns."""
-
-    outputs: np.ndarray
-    columns: np.ndarray
-    model: KernelRegressor
 
 
 @storable()
@@ -41,11 +33,11 @@ class OutputFits:
         return self._gather("hessian", 2, Z)
 
     def _gather(self, method: str, order: int, Z: Table) -> Array:
-        """Call `method` of each piece, and fill in 0 for the derivatives in inactive inputs."""
+        """Call `method` of each model, and fill in 0 for the derivatives in inactive inputs."""
         count, width = self.active.shape
         points = as_matrix(Z, "Z", width=width)
         whole = np.zeros((len(points), count, *[width] * order))
-        for outputs, columns, model in pieces(self):
+        for (outputs, columns), model in zip(_groups(self.active), self.models, strict=True):
             part = getattr(model, method)(points[:, columns])
             whole[np.ix_(np.arange(len(points)), outputs, *[columns] * order)] = part
         return whole
@@ -57,30 +49,26 @@ def _groups(active: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
     return [(np.flatnonzero(owners == n), np.flatnonzero(row)) for n, row in enumerate(patterns)]
 
 
-def fit_piece(points: Array, prices: Array, noisy: bool, kernel: str = "auto") -> KernelRegressor:
-    """A regressor, with every point as a centre so that each has a leave-one-out error."""
-    degree = 2 if noisy and points.shape[1] <= _QUADRATIC_COLUMNS else 1
-    return KernelRegressor(kernel, degree=degree, n_centres=len(points)).fit(points, prices)
-
-
 def fit_outputs(
-    points: Array, prices: Array, active: np.ndarray, noisy: bool, kept: Iterable[Piece] = ()
+    points: Array, prices: Array, active: Mask, kernel: str = "auto"
 ) -> KernelRegressor | OutputFits:
-    """One regressor if all inputs are active everywhere. The `kept` pieces are not fitted again."""
+    """A fit of each set of outputs on its `active` inputs; if all are, one regressor."""
+    # With every point as a centre, each has a leave-one-out error.
+    regressor = partial(KernelRegressor, kernel, n_centres=len(points))
     if active.all():
-        return fit_piece(points, prices, noisy)
-    old = {piece.outputs[0]: piece.model for piece in kept}
+        return regressor().fit(points, prices)
+    groups = progress(_groups(active), "Fitting")
     models = [
-        old.get(outputs[0]) or fit_piece(points[:, own], prices[:, outputs], noisy)
-        for outputs, own in progress(_groups(active), "Fitting")
+        regressor().fit(points[:, columns], prices[:, outputs]) for outputs, columns in groups
     ]
     return OutputFits(active, models)
 
 
-def pieces(model: KernelRegressor | OutputFits) -> Iterator[Piece]:
-    """The regressors of either kind of fit."""
-    if isinstance(model, OutputFits):
-        for group, part in zip(_groups(model.active), model.models, strict=True):
-            yield Piece(*group, part)
-    else:
-        yield Piece(np.arange(np.size(model.loo_error_)), np.arange(model.n_features_in_), model)
+def expansions(model: KernelRegressor | OutputFits) -> Iterator[tuple[Indices, Indices, Expansion]]:
+    """Each kernel expansion of either kind of fit, after its outputs and its columns."""
+    if isinstance(model, KernelRegressor):
+        active = np.ones((np.size(model.loo_error_), model.n_features_in_), bool)
+        model = OutputFits(active, [model])
+    for (outputs, columns), one in zip(_groups(model.active), model.models, strict=True):
+        parts = np.array_split(outputs, len(one.expansions_))
+        yield from zip(parts, repeat(columns), one.expansions_)

@@ -13,7 +13,7 @@ from scipy.spatial import KDTree
 
 from kfin.arrays import Array
 from kfin.parallel import blocks, one_blas_thread
-from kfin.pricing.learning.design import Shape
+from kfin.pricing.learning.shape import Shape
 from kfin.storage import storable
 
 # A scenario is excluded if the error at its k-th nearest priced point exceeds the k-th of these,

@@ -18,12 +18,14 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from kfin.arrays import Array, Indices, Mask
-from kfin.pricing.learning.design import Shape
+from kfin.pricing.learning.shape import Shape
 from kfin.pricing.store.valuations import Valuations
 from kfin.pricing.store.valuer import Valuer
 
 Probes: TypeAlias = list[tuple[Array, Array]]
 Search: TypeAlias = Generator[Array, Array, None]  # yields points, and is sent their prices
+
+SCREENING_SHARE = 0.45  # of a budget, at most
 
 _BEYOND = 1.5  # times the largest move: where a trade that is flat in every scenario is sought
 _USUAL_PAIRS = 6  # of probes; only a trade that is still flat gets the others
@@ -80,6 +82,14 @@ def find_factors(valuer: Valuer, tasks: Sequence[Screening], allowance: int) -> 
             with suppress(StopIteration):
                 asked[number] = searches[number].send(prices.reshape(len(prices), -1))
     return [active | rest for active, rest in zip(found, unsettled, strict=True)]
+
+
+def with_unprobed(active: Mask, scenarios: Array) -> Mask:
+    """(P, D) `active` inputs, and those of which the probes said nothing.
+
+    No probe moves a constant column. If none has moved a price, any column may yet do so.
+    """
+    return active | (np.ptp(scenarios, axis=0) == 0) | ~active.any(axis=1, keepdims=True)
 
 
 def _search(task: Screening, found: Mask, unsettled: Mask) -> Search:

@@ -106,6 +106,11 @@ class BookState:
         return wanted
 
     @property
+    def unfinished(self) -> list[Group]:
+        """The groups that are being learned."""
+        return [group for group in self.groups if group.finished is None]
+
+    @property
     def untried(self) -> Mask:
         """(T, M): what has been neither priced nor failed."""
         return np.isnan(self.prices) & ~self.failed
@@ -122,7 +127,24 @@ class BookState:
     def variances(self) -> Array:
         """(G, N) variances of the error of each group's total value."""
         exact = self.exact
-        return np.array([one.variances() * ~exact[one.trades].all(axis=0) for one in self.groups])
+        return np.array(
+            [one.variances()[:, 0] * ~exact[one.trades].all(axis=0) for one in self.groups]
+        )
+
+    def squared_scores(self, priced: Mask) -> Array:
+        """For each scenario with newly `priced` trades, their total's squared error over its
+        modelled variance. The fits have not seen those prices."""
+        size = self.rows.size
+        errors = np.zeros(size)
+        variances = np.zeros(size)
+        priced = priced & ~self.failed
+        for group in self.unfinished:
+            rows = np.flatnonzero(priced[group.trades, :size].all(axis=0))
+            if len(rows) and len(group.rows) and not group.noisy:
+                cells = np.ix_(group.trades, rows)
+                errors[rows] += (self.prices[cells] - self.estimates[cells]).sum(axis=0)
+                variances[rows] += group.modelled(rows)[:, 0]
+        return errors[variances > 0] ** 2 / variances[variances > 0]
 
     def price(self, wanted: Mask) -> None:
         """Price a batch, within the budget. What fails is tried again, with its neighbours."""
@@ -173,13 +195,13 @@ class BookState:
         # Shared fits are quicker than a worker's round trip.
         n_jobs = self.valuer.n_jobs if all(group.tuned for group in groups) else 1
         models = chain(*map_jobs(_fit_each, jobs, n_jobs, "Fitting"))
-        for group, model, fitted in zip(groups, models, samples, strict=True):
-            self.use(group, model, fitted)
+        for group, model in zip(groups, models, strict=True):
+            self.use(group, model)
 
-    def use(self, group: Group, model: KernelRegressor, samples: Samples | None = None) -> None:
+    def use(self, group: Group, model: KernelRegressor) -> None:
         """Give a group this fit."""
         scenarios = self.rows.scenarios
-        group.set_model(model, samples, scenarios)
+        group.set_model(model, scenarios)
         values = model.predict(group.features(scenarios))
         self.estimates[group.trades] = values.reshape(len(scenarios), -1).T
 

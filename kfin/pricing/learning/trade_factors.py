@@ -10,8 +10,8 @@ import numpy as np
 
 from kfin.arrays import Indices, Mask
 from kfin.pricing.factors import FactorKinds
-from kfin.pricing.learning.design import Shape
-from kfin.pricing.learning.screening import Probes, Screening, find_factors, probes
+from kfin.pricing.learning.screening import Probes, Screening, find_factors, probes, with_unprobed
+from kfin.pricing.learning.shape import Shape
 from kfin.pricing.learning.state import BookState
 
 SCREENING_CALLS = 8  # that finding one more factor takes, roughly
@@ -79,7 +79,6 @@ def _search(state: BookState, tasks: dict[int, _Task], allowance: int) -> None:
         screenings.append(Screening(state.tables[source], own, state.noise[trades], active[trades]))
     for source, found in zip(pairs, find_factors(state.valuer, screenings, allowance), strict=True):
         active[layout.outputs[source]] = found
-    is_constant = np.ptp(state.rows.scenarios, axis=0) == 0
+    active = with_unprobed(active, state.rows.scenarios)
     for trade in tasks:
-        # If no probe moved its price, any column may yet do so.
-        state.factors[trade] = np.flatnonzero(active[trade] | is_constant | ~active[trade].any())
+        state.factors[trade] = np.flatnonzero(active[trade])

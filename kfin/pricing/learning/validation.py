@@ -16,23 +16,22 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import betaincinv
 
-from kfin.arrays import Array
+from kfin.arrays import Array, Indices
 from kfin.pricing.calls import failed_rows
-from kfin.pricing.learning.design import Shape, choose_checks
-from kfin.pricing.learning.error_model import SAFETY
+from kfin.pricing.learning.error_model import SAFETY, ErrorModel
 from kfin.pricing.learning.noise import NOISES, split_error
-from kfin.pricing.learning.outputs import OutputFits, Piece, pieces
+from kfin.pricing.learning.outputs import OutputFits, expansions
 from kfin.pricing.learning.region import Part, Region
+from kfin.pricing.learning.shape import Shape
 from kfin.rkhs.regression import KernelRegressor
+from kfin.rkhs.regression.expansion import Expansion
 
-CHECK_SHARE = 0.15  # of the calls, or of a table's rows: the fit never sees them
-MOST_CHECKS = 1000
-SURVEYED = 10_000  # scenarios among which failures are sought
+SURVEYED = 10_000  # scenarios that stand for all, where more would only cost time
 DEFAULT_TOLERANCE = 0.05  # of the prices' standard deviation
-_CLIFF = 150  # tolerances per standard deviation: a steeper gradient of the fit shows a jump
-CLEAN = 0.25  # tolerances: a fit with no larger error is taken to have no jump
-_PER_MEDIAN = 1.5  # a normal distribution's standard deviation over its median size
-_MOST_NOISE = 3  # times the noise measured at one point: beyond it, errors are the fit's own
+
+_SMOOTH = 0.25  # tolerances: a fit with no larger error is taken to have no jump
+_CLIFF = 150  # tolerances per standard deviation: a steeper gradient of the fit shows one
+_CHECK_SHARE = 0.15  # of the calls, or of a table's rows
 
 
 class Priced(NamedTuple):
@@ -52,12 +51,11 @@ class Priced(NamedTuple):
 
 
 class HoldOut(NamedTuple):
-    """What fits are judged by. Each of the `checks` stands for a share of the scenarios."""
+    """What fits are judged by: `checks` among the scenarios, and the pricer's (P,) noise."""
 
     scenarios: Array
     shape: Shape
     checks: Priced
-    shares: Array
     noise: Array
     tolerance: float | None
 
@@ -82,34 +80,31 @@ class Validation:
         Among P outputs that is their total's, but from 1 to P times each one's own.
         """
         hold_out = self.hold_out
-        shares = hold_out.shares
         if hold_out.tolerance is not None:
             return np.full(len(hold_out.noise), hold_out.tolerance + 1e-100)
-        moves = (hold_out.checks.prices - shares @ hold_out.checks.prices).reshape(len(shares), -1)
-        own = np.sqrt(shares @ moves**2)
-        total = np.sqrt(shares @ moves.sum(axis=1) ** 2)
+        prices = hold_out.checks.prices.reshape(self.errors.shape)
+        own = prices.std(axis=0)
         # An option that is worthless in every check has a size only in the wider design.
         widest = np.maximum(own, self.learned.prices.std(axis=0) * (len(own) > 1))
+        deviations = np.clip(prices.sum(axis=1).std(), own, len(own) * widest)
         floor = 1e-6 * np.abs(self.learned.prices).max(axis=0) + 1e-100
-        return np.maximum(DEFAULT_TOLERANCE * np.clip(total, own, len(own) * widest), floor)
+        return np.maximum(DEFAULT_TOLERANCE * deviations, floor)
 
     @cached_property
     def parts(self) -> list[Part]:
         """Each kernel expansion's leave-one-out and hold-out errors. Failures count as infinite."""
-        learned = self.learned
         checks = self.hold_out.checks
+        failed = np.vstack([self.learned.failed, checks.failed])
         parts = []
-        for piece in pieces(self.model):
-            expansions = piece.model.expansions_
-            widen = np.eye(learned.points.shape[1])[piece.columns]
-            groups = np.array_split(piece.outputs, len(expansions))
-            for expansion, own in zip(expansions, groups, strict=True):
-                sizes = self._sizes(np.vstack([expansion.residuals, self.errors[:, own]]), own)
-                cliffs = [self._cliffs(piece, own)] if sizes.max() > CLEAN else []
-                barred = np.vstack([learned.failed, checks.failed, *cliffs])
-                points = np.vstack([expansion.left_out() @ widen, checks.points, barred])
-                sizes = np.append(sizes, np.full(len(barred), np.inf))
-                parts.append(Part(expansion.axes() @ widen, points, sizes))
+        for outputs, columns, expansion in expansions(self.model):
+            sizes = self._sizes(np.vstack([expansion.residuals, self.errors[:, outputs]]), outputs)
+            barred = failed
+            if sizes.max() > _SMOOTH:
+                barred = np.vstack([failed, self._cliffs(outputs, columns, expansion)])
+            widen = np.eye(failed.shape[1])[columns]
+            points = np.vstack([expansion.left_out() @ widen, checks.points, barred])
+            sizes = np.append(sizes, np.full(len(barred), np.inf))
+            parts.append(Part(expansion.axes() @ widen, points, sizes))
         return parts
 
     @cached_property
@@ -118,54 +113,70 @@ class Validation:
         return Region.around(priced, self.hold_out.shape, self.parts)
 
     @cached_property
-    def failing_share(self) -> float:
-        """The share of the scenarios outside the validated region."""
-        return float(np.mean(~self.region.contains(self.hold_out.scenarios[:SURVEYED])))
+    def outside(self) -> Array:
+        """The surveyed scenarios that are outside the region."""
+        scenarios = self.hold_out.scenarios[:SURVEYED]
+        return scenarios[~self.region.contains(scenarios)]
+
+    @property
+    def is_smooth(self) -> bool:
+        """Whether the pricer is exact, and every error is well within the tolerance."""
+        return not self.hold_out.noise.any() and all(
+            one.sizes.max() < _SMOOTH for one in self.parts
+        )
 
     def error_bound(self) -> Array:
-        """A bound on the root mean square error, less the pricer's own noise at the checks."""
-        learned = self.learned
-        squares = self.hold_out.shares @ self.errors**2
-        if not self.hold_out.noise.any():
-            return SAFETY * np.sqrt(squares)
-        noise, own = np.empty((2, len(squares)))
-        for outputs, columns, model in pieces(self.model):
-            prices = learned.prices[:, outputs] if learned.prices.ndim == 2 else learned.prices
-            noise[outputs], own[outputs] = split_error(model, learned.points[:, columns], prices)
-        beyond = np.maximum(own, squares - 2 * noise)
-        return SAFETY * np.sqrt(np.where(self.hold_out.noise > 0, beyond, squares))
+        """A bound on the root mean square error, less the pricer's own noise at the checks.
+
+        A few checks miss the rare errors far out, so the posterior variance counts if it is more.
+        """
+        scenarios = self.hold_out.scenarios[: SURVEYED // 5]
+        inside = self.region.contains(scenarios)
+        squares = np.mean(self.errors**2, axis=0)
+        for outputs, columns, expansion in expansions(self.model):
+            points = scenarios[:, columns]
+            variances = ErrorModel(points, expansion).variances(points, expansion.residuals)
+            exact = np.maximum(squares[outputs], inside @ variances / len(scenarios))
+            noise, own = split_error(expansion)
+            noisy = np.maximum(own, squares[outputs] - 2 * noise)
+            squares[outputs] = np.where(self.hold_out.noise[outputs] > 0, noisy, exact)
+        return SAFETY * np.sqrt(squares)
 
     def wrong_share(self) -> float:
         """The 95% upper bound on the share of scenarios whose error exceeds the tolerance."""
-        count = 1 / self.hold_out.shares.max()
-        outputs = np.arange(self.errors.shape[1])
-        missed = count * self.hold_out.shares @ (self._sizes(self.errors, outputs) > 1)
-        return most_wrong(missed, count)
+        return most_wrong(self._sizes(self.errors, slice(None)) > 1)
 
-    def _sizes(self, errors: Array, outputs: np.ndarray) -> Array:
-        """Each row's worst error, in tolerances, beyond a noise that the errors help to measure."""
-        measured = self.hold_out.noise[outputs]
-        noise = np.clip(
-            _PER_MEDIAN * np.median(np.abs(errors), axis=0), measured, _MOST_NOISE * measured
-        )
-        beyond = np.maximum(np.abs(errors) - NOISES * noise, 0)
+    def _sizes(self, errors: Array, outputs: Indices | slice) -> Array:
+        """Each row's worst error beyond the pricer's noise, in tolerances."""
+        beyond = np.maximum(np.abs(errors) - NOISES * self.hold_out.noise[outputs], 0)
         return (beyond / self.tolerance[outputs]).max(axis=1)
 
-    def _cliffs(self, piece: Piece, outputs: np.ndarray) -> Array:
+    def _cliffs(self, outputs: Indices, columns: Indices, expansion: Expansion) -> Array:
         """Scenarios where the fit is steep enough to be crossing a jump.
 
         Leave-one-out errors do not show a jump that has close pairs of points on each side.
         """
         scenarios = self.hold_out.scenarios[:SURVEYED]
-        values = scenarios[:, piece.columns]
-        gradients = piece.model.gradient(values).reshape(len(values), len(piece.outputs), -1)
-        steepness = np.abs(gradients[:, np.isin(piece.outputs, outputs)] * values.std(axis=0))
-        return scenarios[(steepness.max(axis=2) > _CLIFF * self.tolerance[outputs]).any(axis=1)]
+        values = scenarios.take(columns, axis=1)
+        steepness = np.abs(expansion.derivative(1, values) * values.std(axis=0)).max(axis=2)
+        return scenarios[(steepness > _CLIFF * self.tolerance[outputs]).any(axis=1)]
 
 
-def most_wrong(missed: float, count: float) -> float:
-    """The largest share, at 95% confidence, that leaves so few misses (Clopper and Pearson)."""
-    return float(betaincinv(missed + 1, max(count - missed, 1e-9), 0.95))
+def most_wrong(is_wrong: np.ndarray) -> float:
+    """The largest share, at 95% confidence, that leaves so few wrong in a sample."""
+    count = np.count_nonzero(is_wrong)
+    return float(betaincinv(count + 1, max(len(is_wrong) - count, 1e-9), 0.95))
+
+
+def usual_checks(calls: float) -> int:
+    """The size of a hold-out set, out of so many calls."""
+    return int(np.clip(_CHECK_SHARE * calls, 2, 1000))
+
+
+def hold_out_rows(scenarios: Array, shape: Shape, count: int, rng: np.random.Generator) -> Indices:
+    """A random row from each of `count` equal bands of Mahalanobis distance."""
+    edges = np.arange(count + 1) * len(scenarios) // count
+    return np.argsort(shape.radii(scenarios), kind="stable")[rng.integers(edges[:-1], edges[1:])]
 
 
 def validate_table(
@@ -177,9 +188,9 @@ def validate_table(
 ) -> Validation:
     """Fit rows that are priced already, and check on `count` that are held out."""
     points, prices, failed = table
-    count = count or min(max(int(CHECK_SHARE * len(points)), 1), MOST_CHECKS)
-    rows, shares = choose_checks(shape.radii(points), min(count, len(points) // 2), rng)
+    count = min(count or usual_checks(len(points)), len(points) // 2)
+    rows = hold_out_rows(points, shape, count, rng)
     learned = Priced(np.delete(points, rows, axis=0), np.delete(prices, rows, axis=0), failed)
     checks = Priced.of(points[rows], prices[rows])
-    hold_out = HoldOut(points, shape, checks, shares, np.zeros(prices[0].size), tolerance)
+    hold_out = HoldOut(points, shape, checks, np.zeros(prices[0].size), tolerance)
     return Validation(KernelRegressor().fit(learned.points, learned.prices), learned, hold_out)

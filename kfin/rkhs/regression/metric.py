@@ -89,6 +89,19 @@ class Metric:
         void = np.zeros((1, self.blocks[0].transform.shape[1]))
         return np.concatenate([rows for block in self.blocks for rows in (block.transform, void)])
 
+    def optimism(self, count: int) -> float:
+        """The factor by which tuning it on `count` values flatters their leave-one-out error.
+
+        The penalty for each learned entry lies between Akaike's and Schwarz's. An axis under a
+        tenth of its block's longest counts in proportion.
+        """
+        learned = 0.0
+        for block in self.blocks:
+            lengths = block.lengths
+            entries = (block.transform != 0).sum(axis=1)
+            learned += entries @ np.minimum(1, 10 * lengths / lengths.max())
+        return math.exp(1.5 * learned / count)
+
     def scaled(self, factor: float, curving: float = 1.0) -> Self:
         """The same shape with a length scale `factor` times shorter, `curving` times as curved."""
         blocks = [

@@ -149,6 +149,11 @@ class System:
         rounding = ROUNDING * np.abs(self.solution.coefficients).max()
         return float(np.abs(self.solution.residuals).sum() / self._rest.size + rounding)
 
+    @property
+    def optimism(self) -> float:
+        """A penalty factor on `error`, since the metric was tuned on all the rows."""
+        return self.metric.optimism(self.samples.Y.size)
+
     @cached_property
     def risk(self) -> float:
         """The criterion of model selection: `error`, plus some posterior error beyond the data."""

@@ -17,7 +17,6 @@ Constantine, Dow and Wang (2014), Active subspace methods in theory and practice
 Duvenaud, Nickisch and Rasmussen (2011), Additive Gaussian processes.
 """
 
-import math
 from dataclasses import dataclass, replace
 from operator import attrgetter
 
@@ -73,22 +72,8 @@ def has_rows_for_structure(samples: Samples) -> bool:
     return count >= 3 * width + 10
 
 
-def optimism(system: System) -> float:
-    """A penalty factor on the leave-one-out error, since the metric was tuned on all the rows.
-
-    The penalty for each learned entry lies between Akaike's and Schwarz's. An axis under a tenth
-    of its block's longest counts in proportion.
-    """
-    learned = 0.0
-    for block in system.metric.blocks:
-        lengths = block.lengths
-        entries = (block.transform != 0).sum(axis=1)
-        learned += entries @ np.minimum(1, 10 * lengths / lengths.max())
-    return math.exp(1.5 * learned / system.samples.Y.size)
-
-
 def _penalised_error(system: System) -> float:
-    return system.error * optimism(system)
+    return system.error * system.optimism
 
 
 @dataclass(frozen=True)
@@ -123,11 +108,7 @@ class Search:
         if rotated.error > _RESOLVED:
             rotated = self._split(self.optimise(rotated, 4, rotate=True))
         best = min(best, rotated, key=_penalised_error)
-        if (
-            best.error > _RESOLVED
-            and width <= _MOST_ADDITIVE_INPUTS
-            and 50 * best.error > ard.error
-        ):
+        if best.error > _RESOLVED and width <= _MOST_ADDITIVE_INPUTS:
             best = min(best, self._additive(ard, best.error), key=_penalised_error)
         return best
 

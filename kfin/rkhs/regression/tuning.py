@@ -35,7 +35,6 @@ from kfin.rkhs.regression.structures import (
     Search,
     Settings,
     has_rows_for_structure,
-    optimism,
 )
 
 _LARGEST_EXACT = 3_000  # rows: past them, a solve takes seconds
@@ -46,13 +45,11 @@ _PILOT_ROWS = 100  # and a tenth more for each input: as a rule they show the st
 # The factors on the search kernel's scale at which each profile is about as wide.
 _WIDTHS = {"gaussian": 2.0, "matern": 0.7, "matern32": 0.3, "exponential": 0.3}
 # Factors that just change the error.
-_SCALE_STEP = 1.5
-_FINE_STEP = 1.35
+_SCALE_STEP = 1.4
 _RIDGE_STEP = 30.0
 _AS_GOOD = 1.1  # errors within this factor are not told apart
-# Shares of the largest under which parts are dropped, and the factor on the error that this may
-# cost. Under the last, any change in the error is rounding.
-_PRUNING = ((3e-2, _AS_GOOD), (2e-3, _AS_GOOD), (1e-5, np.inf))
+_EXACT = 1e-6  # an error, in standard deviations, that counts as none
+_NEGLIGIBLE = (3e-2, 2e-3)  # shares of the largest block or axis, which pruning tries in turn
 _WORTH_EXACTNESS = 1.5  # the factor on the error that interpolating exact data may cost
 
 _risk = attrgetter("risk")
@@ -99,7 +96,7 @@ def _choose_structure(search: Search) -> System:
     rows = _PILOT_ROWS + _PILOT_ROWS * samples.X.shape[1] // 10
     if len(samples.X) > 1.5 * rows:
         pilot = replace(search, samples=samples.thinned(rows)).structure()
-        if pilot.error < 1e-6:
+        if pilot.error < _EXACT:
             return pilot
         if pilot.error < 0.005 * samples.detrended(samples.Y).std() and pilot.ridge < 1e-5:
             return search.solve(pilot.metric, pilot.ridge)
@@ -112,14 +109,14 @@ def _refine(system: System, settings: Settings) -> System:
     system = _choose_profile(search, system)
     if settings.learns_structure(system.samples):
         refined = search.optimise(system, 4 * STEPS, rotate=True)
-        system = min(system, refined, key=lambda option: option.risk * optimism(option))
+        system = min(system, refined, key=lambda option: option.risk * option.optimism)
         system = _prune(search, system)
     if settings.ridge is None:
         system = _line_search(system, ridge=_RIDGE_STEP)
     if not settings.isotropic:
         system = _line_search(system, curvature=0.5)
     if settings.length_scale is None:
-        system = _line_search(system, scale=_FINE_STEP)
+        system = _line_search(system, scale=_SCALE_STEP)
     return system
 
 
@@ -145,12 +142,12 @@ def _choose_profile(search: Search, start: System) -> System:
 def _prune(search: Search, whole: System) -> System:
     """Drop negligible blocks and axes, for faster predictions, unless that raises the error."""
     sizes = np.array([block.nonlinearity for block in whole.metric.blocks])
-    for least, allowance in _PRUNING:
+    for least in _NEGLIGIBLE:
         kept = compress(whole.metric.blocks, sizes >= least * sizes.max())
         metric = replace(whole.metric, blocks=[block.trimmed(least) for block in kept])
         if len(metric.stacked) < len(whole.metric.stacked):
             pruned = search.solve(metric, whole.ridge)
-            if pruned.error < allowance * whole.error:
+            if pruned.error < max(_AS_GOOD * whole.error, _EXACT):
                 return pruned
     return whole
 
@@ -178,7 +175,7 @@ def _interpolate_if_exact(best: System, settings: Settings) -> System:
     makes it gain from a ridge.
     """
     samples = best.samples
-    if np.abs(best.ridge * best.solution.coefficients).max() < 1e-6:  # it passes through them
+    if np.abs(best.ridge * best.solution.coefficients).max() < _EXACT:
         return best
     options = [System(best.metric, ROUNDING, samples)]
     if options[0].risk <= best.risk:
@@ -189,9 +186,7 @@ def _interpolate_if_exact(best: System, settings: Settings) -> System:
         return best
     if settings.kernel is None and settings.length_scale is None:
         spline = System(replace(best.metric, kernel="matern32"), ROUNDING, samples)
-        # A smooth kernel needs a shorter length scale to interpolate without oscillating.
-        shorter = System(best.metric.scaled(_SCALE_STEP), ROUNDING, samples)
-        options += [rough, shorter, _line_search(spline, scale=_SCALE_STEP)]
+        options += [rough, _line_search(spline, scale=_SCALE_STEP)]
     exact = min(options, key=_risk)
     return exact if exact.risk < _WORTH_EXACTNESS * best.risk else best
 
