@@ -7,7 +7,8 @@ constant column, such as time, comes first.
 
 import numpy as np
 
-from kfin.arrays import Array, Mask
+from kfin.arrays import Array
+from kfin.pricing.reverse.metamodel import Metamodel
 from kfin.pricing.reverse.response import Response
 from kfin.pricing.reverse.space import TINY, unit
 from kfin.rkhs.levels import snap
@@ -23,13 +24,15 @@ def _mean_deltas(response: Response, start: Array, moves: Array, order: int) -> 
     return np.average([response.deltas(rows).sum(axis=1) for rows in lines], 0, weights)
 
 
-def factor_parts(
-    real: Response, fit: Response, trusted: Mask, points: Array, totals: Array, origin: Array
-) -> Array:
-    """(T, D) parts that add up to the `totals` at T points, less the value at the `origin`.
+def factor_parts(metamodel: Metamodel, points: Array, values: Array, origin: Array) -> Array:
+    """(T, D) parts that add up to the total of the `values` at T points, less that at the `origin`.
 
-    Where the `fit` is not `trusted`, the pricer is bumped.
+    Where the fit's deltas cannot be trusted, the pricer is bumped.
     """
+    real = metamodel.real
+    fit = metamodel.fit
+    trusted = metamodel.has_deltas(points, values)
+    totals = values @ real.scale
     ends = real.space.scenarios(points)
     start = np.where(real.space.scale > 0, origin, ends[0])
     moves = ends - start

@@ -28,6 +28,7 @@ _THIN = 0.1  # the change in log density across the last band
 def draw_points(search: Search, goals: Goal, n: int, rng: np.random.Generator) -> Array:
     """(n, R) normal points given one target's value, or given at least that loss past a jump."""
     real = search.real
+    metamodel = search.metamodel
     (target,) = goals.targets
     points, (values,) = search.closest(goals)
     if not goals.meets(values):
@@ -35,9 +36,9 @@ def draw_points(search: Search, goals: Goal, n: int, rng: np.random.Generator) -
         raise ValueError(f"target is {target}, out of reach; the nearest value is {nearest}.")
     if goals.margin(values) > 3 * real.tolerance.max() and not goals.meets(real.centre):
         return _past_jump(real, search.ways(goals)[0], goals.rows(0), n, rng)
-    if search.adaptive:  # the fit is known to be right only at the design point
-        search.refit(_near_level(search.fit, target, 0, rng)[: 10 + 2 * points.size])
-    return _onto_target(real, search.fit, _near_level(search.fit, target, n, rng), target, n)
+    if metamodel.adaptive:  # the fit is known to be right only at the design point
+        metamodel.refit(_near_level(metamodel.fit, target, 0, rng)[: 10 + 2 * points.size])
+    return _onto_target(real, metamodel.fit, _near_level(metamodel.fit, target, n, rng), target, n)
 
 
 class _Chains:
@@ -69,8 +70,8 @@ def _near_level(fit: Response, target: Array, n: int, rng: np.random.Generator) 
         band = np.median(misses)
         points = points[rng.choice(np.flatnonzero(misses <= band), len(points))]
         chains.move(points, lambda values, band=band: length(values - target) <= band, _MOVES)  # type: ignore[misc]
-        slope = np.median(length(fit.gradients(points[:100])).min(axis=1))
-        if band * (1 + np.median(length(points))) <= _THIN * slope:
+        gradient = np.median(length(fit.gradients(points[:100])).min(axis=1))
+        if band * (1 + np.median(length(points))) <= _THIN * gradient:
             break
     return points
 

@@ -22,7 +22,7 @@ _STEP = 1e-4  # a relative tolerance, and a bump in standard deviations
 _HALVINGS = 16  # of a bisection for an edge's normal
 _TRISECTIONS = 6  # of a segment, after which a kink's changes differ by little
 _PLANES = 60  # for one region, at most
-_PUSHES = (1, 1.001, 1.03, 1.3)  # factors tried in turn, to get from an edge to the region behind
+_PUSHES = (1, 1.03)  # factors tried in turn, to get from an edge to the region behind
 SMALLEST_JUMP = 0.05  # of the book's standard deviation: a jump that changes how it is searched
 
 

@@ -20,6 +20,8 @@ from kfin.pricing.reverse.response import TOLERANCE, Response
 from kfin.pricing.reverse.space import TINY
 from kfin.pricing.store.valuer import refuse_failures
 
+THOROUGH_CHECKS = 200  # a loss that none of so many scenarios shows is in under 1.5% of them
+
 _GROWTH = 1.4  # of each stratum over the last
 _CAUTION = 1.5  # the least factor on the fit's standard errors, since they have heavy tails
 _PRECISION = 0.05  # the count's relative standard error, with which it is right to 20%

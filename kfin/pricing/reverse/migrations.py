@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from kfin.pricing.reverse.frequency import THOROUGH_CHECKS
 from kfin.pricing.reverse.model import ReverseStress
-from kfin.pricing.reverse.search import THOROUGH_CHECKS
 from kfin.pricing.reverse.space import ScenarioSpace
 from kfin.pricing.store.valuations import Valuations
 from kfin.storage import restore

@@ -19,7 +19,6 @@ from kfin.arrays import (
     as_row,
     column_labels,
     labelled,
-    match_columns,
 )
 from kfin.checks import check_count, check_limit, check_result_size
 from kfin.pricing.book import BookSurrogate
@@ -27,15 +26,23 @@ from kfin.pricing.calls import Pricer, check_pricer, failed_rows, table_prices
 from kfin.pricing.factors import factor_kinds
 from kfin.pricing.learning.noise import measure_noise
 from kfin.pricing.reverse.attribution import factor_parts
-from kfin.pricing.reverse.book import BookFit
 from kfin.pricing.reverse.draws import draw_points
-from kfin.pricing.reverse.frequency import Sample
-from kfin.pricing.reverse.kriging import AXIAL_DISTANCE, KernelSurface, axial_design
+from kfin.pricing.reverse.frequency import THOROUGH_CHECKS, Sample
 from kfin.pricing.reverse.limits import Interval, read_limits
+from kfin.pricing.reverse.metamodel import Metamodel
 from kfin.pricing.reverse.response import NEARER, TOLERANCE, Goal, Response
 from kfin.pricing.reverse.result import StressResult, Values
-from kfin.pricing.reverse.search import THOROUGH_CHECKS, Fit, Search
-from kfin.pricing.reverse.space import MAX_DISTANCE, TINY, ScenarioSpace, length, unit
+from kfin.pricing.reverse.search import Search
+from kfin.pricing.reverse.space import (
+    AXIAL_DISTANCE,
+    MAX_DISTANCE,
+    TINY,
+    ScenarioSpace,
+    length,
+    unit,
+)
+from kfin.pricing.reverse.surfaces import BookSurface, KernelSurface, Surface
+from kfin.pricing.reverse.targets import read_targets, row_labels, targets_or_losses
 from kfin.pricing.store.cache import Cache
 from kfin.pricing.store.reuse import OTHER_PRICER, confirm, resume
 from kfin.pricing.store.source import Source
@@ -48,7 +55,6 @@ from kfin.seeds import Seed, as_stream, repeatable
 from kfin.storage import refitting, storable
 
 MAX_STRESS_COLUMNS = 5_000  # risk factors in a reverse stress test
-MAX_STRESS_TARGETS = 100_000  # targets in one reverse stress test
 
 _SCENARIOS_PER_CHECK = 250  # by default: many scenarios are passed to see rare losses
 _NO_PRICER = "This ReverseStress was saved without its pricer; set .pricer first."
@@ -226,7 +232,7 @@ class ReverseStress(Model):
             if prices is not None:
                 self.prices_ = table_prices(scenarios, prices).reshape(len(rows), -1)[order]
                 self.surrogate_ = KernelSurface.fit(rows, self.prices_)
-            self.design_ = axial_design(space, min(AXIAL_DISTANCE, self._radius() / 2))
+            self.design_ = space.axial_design(min(AXIAL_DISTANCE, self._radius() / 2))
             if callable(self.pricer):
                 noise = self._price_design(earlier, targets)
             else:
@@ -257,7 +263,7 @@ class ReverseStress(Model):
             centre = price(rows[:1])
             refuse_failures(centre, rows)
             if targets is not None:
-                _read_targets(targets, centre.size, None, "targets")
+                read_targets(targets, centre.size, None, "targets")
             prices = price(rows)
             count = len(self.design_)
             refuse_failures(prices[count:], rows[count:])
@@ -282,12 +288,12 @@ class ReverseStress(Model):
     def _source(self) -> Source:
         return Source.of(self.pricer, self.version, len(self.origin_))
 
-    def _surrogate(self) -> Fit:
+    def _surrogate(self) -> Surface:
         if self.surrogate_:
             return self.surrogate_
         if not isinstance(self.pricer, BookSurrogate):
             raise ValueError(_NO_PRICER if self.pricer is None else OTHER_PRICER)
-        return BookFit(self.pricer)
+        return BookSurface(self.pricer)
 
     def _radius(self) -> float:
         """How far a search may go: without a pricer, no further than the table does."""
@@ -302,7 +308,7 @@ class ReverseStress(Model):
     def _pricing(self) -> Iterator[tuple[Pricer, Valuer]]:
         """The real prices, by instrument or by trade, once the pricer is known to be the same."""
         fit = self._surrogate()
-        if isinstance(fit, BookFit):
+        if isinstance(fit, BookSurface):
             drift = fit.prices(self.space_.scenarios(self.design_)) - self.design_prices_
             if np.abs(drift).max() > 10 * self.tolerance_:
                 raise ValueError(OTHER_PRICER)
@@ -340,7 +346,7 @@ class ReverseStress(Model):
             )
             priced = slice(None if self.surrogate_ else 1)  # a book has only estimates
             real.record(self.design_[priced], self.design_prices_[priced] / self.scale_)
-            if isinstance(fit, BookFit) and len(failed := fit.book.failed_):
+            if isinstance(fit, BookSurface) and len(failed := fit.book.failed_):
                 real.record(self.space_.points(failed), np.full((len(failed), 1), np.nan))
             sample = Sample(self.scenarios_, real)
             sample.check(self.checks_)
@@ -348,7 +354,7 @@ class ReverseStress(Model):
                 sample.record(slice(None), self.prices_ / self.scale_)
             noise = (tolerance - TOLERANCE) * (not self.in_ticks_)
             design = self.design_[~failed_rows(self.design_prices_)]
-            search = Search(sample, fit, design, noise, adaptive=self.calls_ is not None)
+            search = Search(Metamodel(sample, fit, design, self.calls_ is not None), noise)
             yield search, partial(self._result, search, price, valuer)
 
     def _at_origin(self, search: Search) -> Array:
@@ -364,7 +370,7 @@ class ReverseStress(Model):
 
     def _read(self, targets: Table, name: str) -> Array:
         check_fitted(self)
-        rows = _read_targets(targets, len(self.scale_), self.instruments_, name)
+        rows = read_targets(targets, len(self.scale_), self.instruments_, name)
         check_result_size(_COPIES // 2, rows.size, len(self.origin_))
         return rows / self.scale_
 
@@ -382,14 +388,14 @@ class ReverseStress(Model):
         -------
         StressResult, with a row for each.
         """
-        name, asked = _asked(targets, losses)
+        name, asked = targets_or_losses(targets, losses)
         levels = self._read(asked, name)
         with self._question() as (search, result):
             if losses is None:
                 goals = self._goals(search, levels)
             else:
                 goals = Goal(self._at_origin(search) - levels, -np.ones_like(levels), search.noise)
-            index = _row_labels(asked, len(levels))
+            index = row_labels(asked, len(levels))
             return result(goals, *search.closest(goals), index, losses is not None)
 
     def ways(self, target: Table) -> StressResult:
@@ -438,7 +444,7 @@ class ReverseStress(Model):
             found = map(search.lowest, np.sqrt(limits**2 - space.offset**2))
             points, values = map(np.array, zip(*found, strict=True))
             goals = Goal(values, -np.ones_like(values))
-            return result(goals, points, values, _row_labels(distances, len(limits)))
+            return result(goals, points, values, row_labels(distances, len(limits)))
 
     def sample(self, target: Table, n: int, rng: Seed = None) -> Array | pd.DataFrame:
         """Scenarios that all reach `target`, from the normal distribution given that value.
@@ -491,10 +497,7 @@ class ReverseStress(Model):
         scenarios = space.scenarios(points)
         moves = scenarios - self.origin_
         pnl = (values - start) @ self.scale_
-        trusted = search.has_deltas(points, values)
-        parts = factor_parts(
-            search.real, search.fit, trusted, points, values @ self.scale_, self.origin_
-        )
+        parts = factor_parts(search.metamodel, points, values, self.origin_)
         shares = parts / np.where(np.abs(pnl) > self.tolerance_.sum(), pnl, np.nan)[:, None]
         shares[np.abs(shares) < TOLERANCE] = 0
         percent = np.where((space.low > 0) & (space.scale > 0), self.origin_ / 100, np.nan)
@@ -583,39 +586,6 @@ def _by_instrument(price: Pricer) -> Pricer:
     return lambda rows: price(rows).reshape(len(rows), -1)
 
 
-def _row_labels(asked: Table, count: int) -> pd.Index | None:
-    named = isinstance(asked, pd.DataFrame | pd.Series) and len(asked) == count
-    return pd.DataFrame(asked).index if named else None
-
-
-def _asked(targets: Table | None, losses: Table | None) -> tuple[str, Table]:
-    """The name and the values of whichever was given, with the checks that need no price."""
-    name = "targets" if losses is None else "losses"
-    asked = targets if losses is None else losses
-    if asked is None or (targets is not None and losses is not None):
-        raise ValueError("Pass either targets or losses.")
-    values = np.atleast_1d(as_finite(asked, name))
-    check_limit(len(values), "The number of targets", MAX_STRESS_TARGETS, "pass them in batches")
-    if losses is not None and (values < 0).any():
-        raise ValueError(f"losses holds {values.min():g}; pass amounts lost, which are positive.")
-    return name, asked
-
-
-def _read_targets(targets: Table, count: int, labels: list[Hashable] | None, name: str) -> Array:
-    """(T, P) targets for `count` instruments. The name "target" admits one row alone."""
-    if isinstance(targets, pd.DataFrame) or (isinstance(targets, pd.Series) and count > 1):
-        targets = match_columns(targets, labels, name)
-    values = as_finite(targets, name)
-    single = name == "target"
-    rows = values.reshape(-1, 1) if count == 1 and values.ndim < 2 else np.atleast_2d(values)
-    if rows.shape[1:] != (count,) or not len(rows) or (single and len(rows) > 1):
-        raise ValueError(
-            f"{name} has shape {values.shape}; pass {count} value(s), one per instrument"
-            + ("." if single else ", for each of one or more targets.")
-        )
-    return rows
-
-
 def reverse_stress(
     pricer: Pricer | BookSurrogate | None,
     scenarios: Table,
@@ -664,6 +634,6 @@ def reverse_stress(
     >>> result.reached, result.scenarios.round()
     (array([ True]), array([[ 91., 111.]]))
     """
-    _, asked = _asked(targets, losses)
+    _, asked = targets_or_losses(targets, losses)
     stress = ReverseStress(pricer, origin=origin, version=version, **options)
     return stress._fit(scenarios, prices, asked).solve(targets, losses=losses)

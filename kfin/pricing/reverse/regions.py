@@ -17,13 +17,15 @@ from kfin.arrays import Array, Mask
 from kfin.pricing.reverse.response import NEARER, Goal, Response
 from kfin.pricing.reverse.space import TINY, length, shortened, unit
 
-SAME_STORY = 0.9  # the cosine above which two design points count as one
+FEW_STARTS = 3  # of the local search, for one target
+
+_SAME_STORY = 0.9  # the cosine above which two design points count as one
 
 
 def is_new(points: Array, known: list[Array]) -> Mask:
     """Whether each point is well in front of the planes that touch at the `known` ones."""
     planes = np.reshape(known, (-1, points.shape[-1]))
-    return (points @ planes.T - SAME_STORY * length(planes) ** 2).max(axis=-1, initial=-1) < 0
+    return (points @ planes.T - _SAME_STORY * length(planes) ** 2).max(axis=-1, initial=-1) < 0
 
 
 def multistart(
@@ -33,18 +35,16 @@ def multistart(
     found: list[Array],
     count: int,
     least_progress: float = 1.0,
-    screen: bool = False,
 ) -> list[Array]:
     """Those of `found`, and of the points that `search` finds, that meet the goal.
 
     Parameters
     ----------
     count : int
-        The most starts to try. They come from the response's history.
+        The most starts to try. They come from the response's history. With only `FEW_STARTS`, one
+        must also meet the goal when it is drawn in to the best distance so far.
     least_progress : float
         The share of the way from the centre's value to the target that a start has gone.
-    screen : bool
-        Whether a start must also meet the goal when it is drawn in to the best distance so far.
 
     Returns
     -------
@@ -58,12 +58,12 @@ def multistart(
         progress = 1 + strict.margin(values) / (np.abs(strict.margin(response.centre)) + TINY)
         kept = progress >= least_progress
         starts = points[kept] / progress[kept, None].clip(max=1)
-        starts = starts[np.argsort(length(starts) / np.sqrt(progress[kept].clip(min=1)))]
+        starts = starts[np.argsort(length(starts))]
         starts = starts[is_new(starts, found + tried)]
         if not len(starts):
             break
         tried.append(starts[0])
-        is_screened = screen and len(found) > 0
+        is_screened = count == FEW_STARTS and len(found) > 0
         radius = NEARER * min(map(length, found)) if is_screened else response.radius
         start = response.space.confine(shortened(starts[0], radius))
         if not is_screened or strict.meets(response.values(start)):
@@ -78,7 +78,7 @@ def distinct(response: Response, goal: Goal, ways: list[Array]) -> list[Array]:
     kept = ways[:1]
     for way in ways[1:]:
         between = response.space.confine(0.51 * (way + np.array(kept)))  # just past the chord
-        if (unit(np.array(kept)) @ unit(way)).max() < SAME_STORY:
+        if (unit(np.array(kept)) @ unit(way)).max() < _SAME_STORY:
             kept += [] if goal.meets(response.values(between)).any() else [way]
     return kept
 

@@ -95,6 +95,13 @@ class Response:
         self._history = [(points[kept], values[kept])]
         return self._history[0]
 
+    def best(self, goal: Goal, radius: float) -> tuple[Array, Array]:
+        """The valued point within `radius` with the best margin, and its values."""
+        points, values = self.history()
+        margins = np.where(length(points) <= radius + TOLERANCE, goal.margin(values), np.nan)
+        row = np.where(margins >= np.nanmax(margins) - TOLERANCE, length(points), np.inf).argmin()
+        return points[row], values[row]
+
     def allows(self, points: Array) -> Mask:
         """Whether each point is within the bounds and the radius."""
         return self.space.allows(points) & (length(points) <= self.radius)

@@ -18,6 +18,7 @@ from kfin.rkhs.scaling import Scaling, principal_axes
 from kfin.storage import storable
 
 MAX_DISTANCE = 50  # standard deviations within which a reverse stress test looks for a scenario
+AXIAL_DISTANCE = 5  # standard deviations of a first design's moves: past most barriers that matter
 
 TINY = 1e-100  # keeps a division by a length of 0 finite
 _ROUNDING = 1e-7  # standard deviations: a loading, or a step past a bound, that counts as none
@@ -129,6 +130,11 @@ class ScenarioSpace:
         if not self.allows(start):
             raise ValueError("bounds and fixed exclude every move of the scenarios; widen them.")
         return start
+
+    def axial_design(self, distance: float) -> Array:
+        """The centre, then each factor up and down with the others following as they usually do."""
+        moves = distance * unit(self.loadings.T[self.loadings.any(axis=0)])
+        return np.vstack([self.start, self.confine(self.start + np.vstack([moves, -moves]))])
 
     def holding(self, point: Array) -> Self:
         """The same space, with each flag bound to its value at `point`."""

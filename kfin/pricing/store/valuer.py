@@ -4,7 +4,7 @@ import hashlib
 import math
 import pickle
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import chain
@@ -148,7 +148,9 @@ class Valuer:
         batches.sort(key=lambda batch: -len(batch.points))
         self.paid += sum(len(batch.points) for batch in batches)
         parts = [[table.prices[:0]] if len(table) else [] for table, _ in requests]
-        answers = progress(self._answers(requests, batches), "Pricing", len(batches))
+        answers: Iterable[object] = self._answers(requests, batches)
+        if len(batches) > 1:  # a bar costs more than a quick pricer's call
+            answers = progress(answers, "Pricing", len(batches))
         try:
             for (number, points), answer in zip(batches, answers, strict=True):
                 table, all_points = requests[number]
