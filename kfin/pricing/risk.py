@@ -17,7 +17,7 @@ from kfin.pricing.attribution import WHOLE_BOOK, attribution_table
 from kfin.pricing.book import BookSurrogate
 from kfin.pricing.learning.error_model import SAFETY, safety
 from kfin.pricing.learning.failures import is_isolated
-from kfin.pricing.learning.goal import Goal, rounding_error
+from kfin.pricing.learning.goal import Goal, negligible_error
 from kfin.pricing.learning.noise import NOISES
 from kfin.pricing.learning.state import BookState
 from kfin.pricing.learning.validation import DEFAULT_TOLERANCE, most_wrong
@@ -186,7 +186,9 @@ def _report(
     failed = state.failed[:, : len(index)].T
     limits = _GOOD_ERROR * np.maximum(np.abs([figures["var"], figures["shortfall"]]), deviation)
     errors = np.array([figures["var_error"], figures["shortfall_error"], error])
-    is_within = errors <= np.append(limits, tolerance * deviation) + SAFETY * rounding_error(values)
+    is_within = errors <= np.append(limits, tolerance * deviation) + SAFETY * negligible_error(
+        values
+    )
     names = pd.Index(book.names_, tupleize_cols=False)
     contributions = tail.contributions(pnl, np.sqrt(total.variances))
     by_desk = [

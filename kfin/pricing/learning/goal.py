@@ -16,8 +16,6 @@ _SMALL_TAIL = 40  # scenarios: pricing a larger tail would cost more than learni
 _TOLERANCE_PRICED = 0.05  # by default, if the tail is priced
 _TOLERANCE_ESTIMATED = 0.003  # and if the shortfall rests on the fits
 _SHARED_FROM = 0.02  # the least tolerance that fits with a shared kernel soon reach
-_NEGLIGIBLE = 1e-6  # of the PnL's standard deviation: an error that cannot matter
-_ROUNDING = 1e-12  # of the trades' values
 
 
 class Batch(NamedTuple):
@@ -60,7 +58,7 @@ class Goal:
 
     def allowed_error(self, values: Array) -> float:
         """The root mean square error that the total of (T, N) values may have."""
-        return float(self.tolerance * values.sum(axis=0).std() + rounding_error(values))
+        return float(self.tolerance * values.sum(axis=0).std() + negligible_error(values))
 
     def scores(self, values: Array, variances: Array) -> Array:
         """(N,): each scenario's distance from those to be priced, in standard errors.
@@ -71,13 +69,14 @@ class Goal:
         rows = self.tail.rows(pnl) if self.prices_tail else self.tail.var_rows(pnl)
         gaps = np.maximum(pnl - pnl[rows].max(), pnl[rows].min() - pnl)
         deviations = np.sqrt(variances)
-        matters = CONFIDENCE * deviations > _NEGLIGIBLE * pnl.std() + rounding_error(values)
+        matters = CONFIDENCE * deviations > negligible_error(values)
         matters &= self.tail.probabilities > 0
         scores = np.divide(gaps, deviations, out=np.full(len(pnl), np.inf), where=matters)
         scores[rows] = -np.inf
         return scores
 
 
-def rounding_error(values: Array) -> float:
-    """What rounding may leave of (T, N) values that offset each other."""
-    return _ROUNDING * float(np.abs(values[:, 0]).sum() + np.ptp(values, axis=1).sum())
+def negligible_error(values: Array) -> float:
+    """An error in the total of (T, N) values that cannot matter, or is what rounding leaves."""
+    gross = np.abs(values[:, 0]).sum() + np.ptp(values, axis=1).sum()
+    return float(1e-6 * values.sum(axis=0).std() + 1e-12 * gross)

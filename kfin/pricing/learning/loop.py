@@ -88,8 +88,9 @@ class Learner:
                 break
             scores = np.append(scores, state.squared_scores(priced).clip(max=_GROSS**2))
             self._refit(priced, batch.refit)
+            scale = max((scores.sum() + _PRIOR_ROWS) / (len(scores) + _PRIOR_ROWS), 1)
             for group in state.unfinished:
-                group.scale = max((scores.sum() + _PRIOR_ROWS) / (len(scores) + _PRIOR_ROWS), 1)
+                group.scale = 1 if group.noisy else scale
         return [self._as_fit(group) for group in state.groups]
 
     def _prepare(self, first: list[int] | None) -> int:

@@ -11,6 +11,7 @@ from kfin.parallel import blocks, map_jobs
 from kfin.pricing.factors import FactorKinds
 from kfin.pricing.layout import Layout, by_output
 from kfin.pricing.learning.failures import follow_up_rows
+from kfin.pricing.learning.goal import negligible_error
 from kfin.pricing.learning.group import Group, Samples
 from kfin.pricing.store.valuations import Valuations
 from kfin.pricing.store.valuer import Valuer
@@ -144,7 +145,9 @@ class BookState:
                 cells = np.ix_(group.trades, rows)
                 errors[rows] += (self.prices[cells] - self.estimates[cells]).sum(axis=0)
                 variances[rows] += group.modelled(rows)[:, 0]
-        return errors[variances > 0] ** 2 / variances[variances > 0]
+        least = negligible_error(self.estimates) ** 2
+        matters = errors**2 + variances > least
+        return errors[matters] ** 2 / np.maximum(variances[matters], least + 1e-300)
 
     def price(self, wanted: Mask) -> None:
         """Price a batch, within the budget. What fails is tried again, with its neighbours."""

@@ -20,7 +20,7 @@ import numpy as np
 from kfin.arrays import Indices, Mask
 from kfin.pricing.learning.acquisition import space_filling
 from kfin.pricing.learning.error_model import safety
-from kfin.pricing.learning.goal import Batch, Goal, rounding_error
+from kfin.pricing.learning.goal import Batch, Goal, negligible_error
 from kfin.pricing.learning.group import Group
 from kfin.pricing.learning.jumps import has_outliers, misses_a_jump
 from kfin.pricing.learning.state import BookState, Rows
@@ -53,7 +53,7 @@ def whole_scenarios(state: BookState, goal: Goal) -> Iterator[Batch]:
 def _separate_jumps(state: BookState) -> None:
     """Give a group of its own to each trade that shows a jump, if that matters to the PnL."""
     values = state.values()
-    least = _MATERIAL * values.sum(axis=0).std() + rounding_error(values)
+    least = _MATERIAL * values.sum(axis=0).std() + negligible_error(values)
     changed = []
     for group in [one for one in state.groups if not (one.tuned or one.discontinuous)]:
         prices = state.prices[np.ix_(group.trades, group.rows)].T

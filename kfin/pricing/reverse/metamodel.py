@@ -52,6 +52,7 @@ class Metamodel:
         self.design = design
         self.adaptive = adaptive
         self._rng = np.random.default_rng(0)
+        self._was_right = False
         self._use(surface)
         self.is_trusted = not adaptive and self.error < _TRUSTED_ERROR
 
@@ -82,17 +83,21 @@ class Metamodel:
 
         return multistart(fit, goal._replace(noise=TOLERANCE), search, [], count, 0.01)
 
-    def refine(self, goal: Goal) -> bool:
-        """Refine an adaptive fit at its design point. Returns whether it can be trusted there."""
-        for _ in range(_ROUNDS * self.adaptive):
-            points = self.design_points(goal)
+    def refine(self, goal: Goal, jumps: bool) -> tuple[list[Array], bool]:
+        """The fit's design points, once an adaptive one is refined there; and can it be trusted?"""
+        points = self.design_points(goal)
+        for _ in range(_ROUNDS if self.adaptive and not jumps else 0):
             if not points or len(self.design) > 2 * (THOROUGH_CHECKS + len(points[0])):
                 break
             batch, is_right = self._validate(points[0])
-            self.refit(batch)
+            self.design = np.vstack([self.design, batch])
+            if not (is_right and self._was_right):  # a refit can show a nearer region, but is slow
+                self.refit()
+                points = self.design_points(goal)
+            self._was_right = is_right
             if is_right:
-                return True
-        return self.is_trusted
+                return points, True
+        return points, self.is_trusted
 
     def _validate(self, point: Array) -> tuple[Array, bool]:
         """Price a point and some neighbours. Had the fit the right gradient there?

@@ -142,10 +142,9 @@ class Search:
         metamodel = self.metamodel
         if goal.meets(real.centre) and goal.meets(real.values(self.space.start)):
             return self.space.start
-        is_trusted = metamodel.is_trusted if self.jumps else metamodel.refine(goal)
-        starts = metamodel.design_points(goal)[:1]
+        starts, is_trusted = metamodel.refine(goal, self.jumps)
         guide = metamodel.fit if is_trusted else None
-        found = [local_search(real, goal, start, guide) for start in starts]
+        found = [local_search(real, goal, start, guide) for start in starts[:1]]
         is_confirmed = found and length(found[0] - starts[0]) < NEIGHBOURHOOD
         if not (metamodel.is_trusted and is_confirmed):  # only real prices can show another region
             real.values(metamodel.design)
