@@ -97,6 +97,22 @@ def noise_targets() -> Iterator[Target]:
         yield worst_of(f"{what}: RMS error of the deltas (%)", delta, 20)
 
 
+def bound_targets(seeds: range = range(500, 560)) -> Iterator[Target]:
+    ratios = []
+    for seed in seeds:
+        spot, scenarios = market(3, 3000, seed)
+        option = pricing.example_pricers(spot)[["basket", "best-of", "book"][seed % 3]]
+        surrogate = Surrogate(option, [120, 300][seed % 2], rng=seed).fit(scenarios[:1000])
+        unseen = scenarios[1000:]
+        ratios.append(surrogate.error_ / rmse(surrogate.predict(unseen), option(unseen)))
+    note = (
+        f"There are {len(ratios)} fits of three payoffs, from 120 or 300 calls. The bound is a "
+        f"median of {np.median(ratios):.1f} times the true RMSE, and at least {min(ratios):.2f}."
+    )
+    what = "Surrogates whose bound covers the true RMSE (%)"
+    yield Target(what, 100 * np.mean(np.array(ratios) >= 1), ">=", 90, note)
+
+
 def engine_targets() -> Iterator[Target]:
     for name, make in [("equity", equity_book), ("rates", rates_book), ("rough", rough_book)]:
         rows = []
@@ -116,5 +132,5 @@ def engine_targets() -> Iterator[Target]:
 
 
 def run() -> Iterator[Target]:
-    for part in (basket_targets, noise_targets, engine_targets):
+    for part in (basket_targets, noise_targets, bound_targets, engine_targets):
         yield from part()

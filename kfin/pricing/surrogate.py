@@ -85,7 +85,7 @@ class Surrogate(Model):
     ----------
     error_ : float or (P,)
         A bound on the root mean square error, in scenarios like the fitted ones that were not
-        priced. It holds about 19 times in 20.
+        priced. It holds about nine times in ten.
     worst_error_ : float or (P,)
         The largest error among the checks.
     wrong_share_ : float

@@ -274,6 +274,13 @@ def test_a_narrow_feature_is_caught_once_hit_and_else_within_the_claim(weights, 
     assert wrong == 0 if hit else 0 < wrong < surrogate.wrong_share_
 
 
+def test_a_budget_that_is_mostly_checks_is_kept_while_noise_and_inputs_are_sought():
+    draws = np.random.default_rng(0)
+    pricer = Recorded(lambda x: x[:, :6] + 0.1 * draws.normal(size=(len(x), 6)))
+    Surrogate(pricer, 220, checks=200).fit(spots(1000, 12))
+    assert len(pricer.points) <= 220
+
+
 def test_more_checks_buy_a_tighter_bound():
     X = spots(5000, 2)
     usual, tight = (Surrogate(call, checks=checks).fit(X) for checks in (None, 2000))

@@ -16,8 +16,7 @@ import numpy as np
 from kfin.arrays import Array, Indices
 from kfin.pricing.learning.error_model import ErrorModel
 
-POOL = 320  # candidates in one choice
-
+_POOL = 320  # candidates in one choice
 _BY_DISTANCE = 1.5  # power of a squared radius in a row's chance: far ones hold most of the error
 
 
@@ -46,8 +45,8 @@ class Candidates(NamedTuple):
     ) -> Self:
         """A pool of the (N, K) scenarios. `weights` say how much each matters; 0 if priced."""
         chances = weights * (1 + model.squared_radii(scenarios)) ** _BY_DISTANCE
-        chances = np.minimum(1, POOL * chances / (chances.sum() or 1))
-        if len(weights) <= POOL:
+        chances = np.minimum(1, _POOL * chances / (chances.sum() or 1))
+        if len(weights) <= _POOL:
             chances = np.ceil(chances)
         rows = np.flatnonzero(rng.random(len(weights)) < chances)
         own = weights[rows] / chances[rows] / len(weights)

@@ -13,7 +13,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from kfin.arrays import Array
-from kfin.pricing.learning.shape import Shape
+from kfin.pricing.learning.shape import SURVEYED, Shape
 from kfin.rkhs.kernels import expand, gram
 from kfin.rkhs.points import uniform_points
 from kfin.rkhs.scaling import Scaling
@@ -24,7 +24,6 @@ DESIGNS = ("wide", "random", "clustering", "discrepancy")
 _WIDENING = {"wide": 2.5, "noisy": 2.0}
 _EDGE_SHARE = 0.15  # of its points are copies of the most unusual scenarios
 _EDGE_STRETCH = 1.25  # which lie so much further out
-_POOL = 10_000  # scenarios among which the paper's designs choose
 _OUTER_SHARE = 0.1  # of the scenarios count as outlying
 
 
@@ -58,7 +57,7 @@ def _spread_points(
         points[:2, flat] = [shape.low[flat], shape.high[flat]]
         return points
 
-    pool = np.unique(scenarios[rng.permutation(len(scenarios))[: max(_POOL, count)]], axis=0)
+    pool = np.unique(scenarios[rng.permutation(len(scenarios))[: max(SURVEYED, count)]], axis=0)
     count = min(count, len(pool))
     scaling = Scaling.of(pool)
     if design == "clustering":
@@ -78,7 +77,7 @@ def _spread_points(
 def _far_apart(scores: Array, count: int) -> Array:
     """Farthest-point sampling of the outlying rows, starting from the centre."""
     norms = np.einsum("nd,nd->n", scores, scores)
-    outlying = min(int(_OUTER_SHARE * len(scores)), _POOL)
+    outlying = min(int(_OUTER_SHARE * len(scores)), SURVEYED)
     outer = np.argsort(-norms, kind="stable")[: max(count, outlying)]
     scores = scores[outer]
     gaps = norms[outer]

@@ -27,6 +27,7 @@ from kfin.parallel import blocks
 from kfin.pricing.learning.jumps import JUMP
 from kfin.rkhs.kernels import BLOCK_VALUES, gram, squared_distances
 from kfin.rkhs.regression.expansion import Expansion
+from kfin.rkhs.regression.shared import gradient_axes
 from kfin.rkhs.scaling import Scaling
 
 SAFETY = 1.4  # from a measured root mean square error to a bound that holds about 19 times in 20
@@ -52,7 +53,9 @@ class ErrorModel:
         self.has_jumps = fit is not None and fit.metric.kernel == "exponential"
         self.axes = np.diag(scaling.inverse_scale)
         if fit is not None:
-            self.axes = self.axes @ _active_subspace(fit, scenarios, scaling.scale)
+            some = np.ascontiguousarray(scenarios[:: 1 + len(scenarios) // 200])
+            shares, axes = gradient_axes(fit.derivative(1, some) * scaling.scale, _TREND_SHARE)
+            self.axes = self.axes @ axes * np.sqrt(np.sqrt(shares) + _LEAST_AXIS / len(shares))
         self.axes /= np.sqrt(self.squared_radii(scenarios).mean()) or 1.0
         if fit is not None:
             self.priced = self._places(fit.left_out())
@@ -138,14 +141,3 @@ def _squared_jumps(fit: Expansion) -> Array:
     rest = prices - terms @ np.linalg.lstsq(terms, prices)[0]
     steps = np.minimum(np.abs(prices[:, None] - prices), np.abs(rest[:, None] - rest))
     return np.where(steps > JUMP * np.ptp(rest), steps**2, 0)
-
-
-def _active_subspace(fit: Expansion, scenarios: Array, scales: Array) -> Array:
-    """(K, K): a map of the standardised factors to coordinates in which the error is isotropic."""
-    some = np.ascontiguousarray(scenarios[:: 1 + len(scenarios) // 200])
-    gradients = fit.derivative(1, some) * scales
-    changes = (gradients - gradients.mean(axis=0)).reshape(-1, len(scales))
-    gradients = gradients.reshape(changes.shape)
-    sizes, axes = np.linalg.eigh(changes.T @ changes + _TREND_SHARE * gradients.T @ gradients)
-    squares = np.sqrt(np.maximum(sizes, 0) / (sizes.max() or 1))
-    return axes * np.sqrt(squares + _LEAST_AXIS / len(sizes))

@@ -36,7 +36,6 @@ from kfin.rkhs.regression import KernelRegressor
 
 _FEW_COLUMNS = 12  # whole scenarios learn so many together for less than screening them costs
 _PRIOR_ROWS = 3  # the prior's weight, in rows, when errors rescale the variances
-_GROSS = 10  # standard errors: a larger miss counts as this, since the next fit learns from it
 _JITTER = 1e-5  # of a trade's range of prices: noise too small to plan for
 _MOST_REUSED = 300  # of a trade's earlier points, the latest
 _NEAR_DUPLICATE = 1e-3  # of a standard deviation: closer points would hide each other's errors
@@ -86,7 +85,7 @@ class Learner:
             priced = untried & ~state.untried
             if not priced.any() and first is not None:  # the same batch would come again
                 break
-            scores = np.append(scores, state.squared_scores(priced).clip(max=_GROSS**2))
+            scores = np.append(scores, state.squared_scores(priced))
             self._refit(priced, batch.refit)
             scale = max((scores.sum() + _PRIOR_ROWS) / (len(scores) + _PRIOR_ROWS), 1)
             for group in state.unfinished:

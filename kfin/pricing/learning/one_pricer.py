@@ -29,10 +29,9 @@ from kfin.pricing.learning.screening import (
     probes,
     with_unprobed,
 )
-from kfin.pricing.learning.shape import Shape
+from kfin.pricing.learning.shape import SURVEYED, Shape
 from kfin.pricing.learning.spikes import SPIKE_CALLS, has_spike
 from kfin.pricing.learning.validation import (
-    SURVEYED,
     HoldOut,
     Priced,
     Validation,
@@ -70,16 +69,16 @@ class PricerLearner:
     ) -> tuple[Validation, bool]:
         """The validated fit, and whether the price has a spike."""
         valuer = self.valuer
-        is_wide = design == "wide"
         is_uncapped = valuer.budget == np.inf
+        valuer.budget -= checks or 0  # so that the first step cannot spend them
         noise = self._noise()
-        active = self._active_inputs(noise, screens=is_wide)
         is_noisy = bool(np.median(noise) > 0)
+        active = self._active_inputs(noise, screens=design == "wide")
         if is_uncapped:
             usual = default_budget(active.sum(axis=1).max())
             valuer.budget = max(usual, valuer.asked + int(_AFTER_SCREENING * usual))
-            valuer.budget += (checks or 0) + _NOISY_EXTRA * is_noisy
-        is_uncapped &= not is_noisy  # repricing a noisy price is no gain
+            valuer.budget += _NOISY_EXTRA * is_noisy
+        valuer.budget += checks or 0
 
         # A noisy check says little, so it gets fewer.
         count = checks or usual_checks(valuer.budget / (4 if is_noisy else 1))
@@ -87,26 +86,36 @@ class PricerLearner:
         rows = hold_out_rows(self.scenarios, self.shape, min(count, most), self.rng)
         checked = self._price_most(self.scenarios[rows])
         hold_out = HoldOut(self.scenarios, self.shape, checked, noise, tolerance)
-        unseen = np.delete(self.scenarios, rows, axis=0)
 
-        design = "noisy" if is_wide and is_noisy else design
-        points = choose_design(design, unseen, self.shape, valuer.left, self.rng)
-        is_later = (np.arange(len(points)) % 4 == 3) & (is_wide and not is_uncapped)
-        learned = self._price_most(points[~is_later])
-        fit = _validated(learned, active, hold_out)
-        if not is_wide:
-            return fit, False
+        if design != "wide":
+            unseen = np.delete(self.scenarios, rows, axis=0)
+            points = choose_design(design, unseen, self.shape, valuer.left, self.rng)
+            return _validated(self._price_most(points), active, hold_out), False
+        design = "noisy" if is_noisy else design
+        points = choose_design(design, self.scenarios, self.shape, valuer.left, self.rng)
+        fit = self._two_stages(points, active, hold_out, may_exceed=is_uncapped and not is_noisy)
+        return fit, has_spike(fit, self._price, valuer.left)
 
-        outside = self.rng.permutation(fit.outside)
-        if is_uncapped:
-            valuer.budget += _SECOND_STAGE * (len(outside) > _SECOND_STAGE) + SPIKE_CALLS
-            count = valuer.left - SPIKE_CALLS
+    def _two_stages(
+        self, design: Array, active: Mask, hold_out: HoldOut, may_exceed: bool
+    ) -> Validation:
+        """Steps 3 and 4. If it `may_exceed` the budget, the whole design is priced first."""
+        valuer = self.valuer
+        is_later = (np.arange(len(design)) % 4 == 3) & (not may_exceed)
+        fit = _validated(self._price_most(design[~is_later]), active, hold_out)
+        checks = Valuations.of(hold_out.checks.points, hold_out.checks.prices)
+        outside = fit.outside[checks.find(fit.outside) < 0]
+        if may_exceed:
+            count = _SECOND_STAGE * (len(outside) > _SECOND_STAGE)
+            valuer.budget += count + SPIKE_CALLS
         else:
             count = valuer.left - min(SPIKE_CALLS, valuer.left // 2) * (not fit.is_smooth)
-        points = np.vstack([outside, points[is_later]])[: max(count, 0)]
-        if len(points):
-            fit = _validated(learned.plus(Priced.of(points, self._price(points))), active, hold_out)
-        return fit, has_spike(fit, self._price, valuer.left)
+        points = np.vstack([self.rng.permutation(outside), design[is_later]])[:count]
+        if not len(points):
+            return fit
+        return _validated(
+            fit.learned.plus(Priced.of(points, self._price(points))), active, hold_out
+        )
 
     def _price(self, points: Array) -> Array:
         return self.valuer.pricer(self.table)(points)

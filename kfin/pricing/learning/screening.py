@@ -18,7 +18,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from kfin.arrays import Array, Indices, Mask
-from kfin.pricing.learning.shape import Shape
+from kfin.pricing.learning.shape import SURVEYED, Shape
 from kfin.pricing.store.valuations import Valuations
 from kfin.pricing.store.valuer import Valuer
 
@@ -31,13 +31,12 @@ _BEYOND = 1.5  # times the largest move: where a trade that is flat in every sce
 _USUAL_PAIRS = 6  # of probes; only a trade that is still flat gets the others
 _ROUNDING = 1e-11  # of a price: a smaller change may come from the order of a sum
 _NOISES = 7  # times a roughly measured noise: a change that two draws do not make by chance
-_SAMPLED = 2000  # rows that place the first pair
 _BAD_DAY = 0.05  # the first pair runs from the median to this quantile
 
 
 def probes(scenarios: Array, shape: Shape) -> Probes:
     """Pairs of scenarios to compare: ordinary ones, then corners, where a knock-in shows."""
-    middle, other = np.quantile(scenarios[:_SAMPLED], [0.5, _BAD_DAY], axis=0, method="lower")
+    middle, other = np.quantile(scenarios[:SURVEYED], [0.5, _BAD_DAY], axis=0, method="lower")
     low = scenarios.min(axis=0)
     high = scenarios.max(axis=0)
     other = np.where(other < middle, other, np.where(low < middle, low, high))

@@ -15,10 +15,11 @@ from kfin.pricing.factors import FactorKinds
 from kfin.rkhs.scaling import Scaling
 from kfin.storage import storable
 
+SURVEYED = 10_000  # scenarios that stand for all, where more would only cost time
+
 _SHRINKAGE = 0.02  # of the correlations, so that even near-duplicates are moved apart
 _FLAT_KURTOSIS = 2.2  # a uniform distribution has 1.8 and a normal one 3
 _GRID_VALUES = 5  # with fewer values, a discrete column has no derivative
-_MISSED_ROWS = 5  # mean gaps between rows, by which a sample falls short of its true range
 _NEAREST_ZERO = 0.2  # of its least magnitude: how near 0 a column goes; the inverse caps a price
 _CONSTANT_STEP = 0.9  # a constant column varies towards 0, where a maturity or volatility is valid
 
@@ -64,11 +65,10 @@ class Shape:
         root = (axes * deviations).T[::-1] * scaling.scale
         whitener = (axes / deviations)[:, ::-1] * scaling.inverse_scale[:, None]
 
-        margin = np.where(tailed, np.inf, (high - low) * _MISSED_ROWS / max(len(scenarios), 100))
-        floor = np.where(low >= 0, np.maximum(low - margin, _NEAREST_ZERO * low), low - margin)
-        raised = high + margin
-        ceiling = np.where(high <= 0, np.minimum(raised, _NEAREST_ZERO * high), raised)
-        ceiling[kinds.logged] = np.minimum(ceiling, high / _NEAREST_ZERO)[kinds.logged]
+        # A column with tails may go anywhere on its own side of 0.
+        floor = np.where(tailed, np.where(low >= 0, _NEAREST_ZERO * low, -np.inf), low)
+        ceiling = np.where(tailed, np.where(high <= 0, _NEAREST_ZERO * high, np.inf), high)
+        ceiling[tailed & kinds.logged] = high[tailed & kinds.logged] / _NEAREST_ZERO
         floor[constant] = np.minimum(low, _CONSTANT_STEP * low)[constant]
         ceiling[constant] = np.maximum(high, _CONSTANT_STEP * high)[constant]
         if time is not None:

@@ -13,15 +13,16 @@ from kfin.pricing.layout import Layout, by_output
 from kfin.pricing.learning.failures import follow_up_rows
 from kfin.pricing.learning.goal import negligible_error
 from kfin.pricing.learning.group import Group, Samples
+from kfin.pricing.learning.shape import SURVEYED
 from kfin.pricing.store.valuations import Valuations
 from kfin.pricing.store.valuer import Valuer
 from kfin.rkhs.regression import KernelRegressor
 from kfin.rkhs.scaling import standardised
 
 _NUDGE = 1e-10  # of a standard deviation: a move that changes a price only through noise
+_GROSS = 10  # standard errors: a larger miss counts as this, since the next fit learns from it
 _FITS = 4  # in one job: a single fit is quicker than sending it to a worker
 _POWER_STEPS = 5  # of an iteration for the signs of the first principal component
-_SAMPLED = 2000  # scenarios that show the market's main direction
 
 
 class Rows(NamedTuple):
@@ -39,7 +40,7 @@ class Rows(NamedTuple):
     def of(cls, scenarios: Array, today: Array | None, kinds: FactorKinds) -> Self:
         low = scenarios.min(axis=0)
         high = scenarios.max(axis=0)
-        standard = standardised(scenarios[:_SAMPLED])
+        standard = standardised(scenarios[:SURVEYED])
         market = standard[np.abs(standard).sum(axis=1).argmax()]
         for _ in range(_POWER_STEPS):
             market = np.sign(standard.T @ (standard @ market))
@@ -145,9 +146,9 @@ class BookState:
                 cells = np.ix_(group.trades, rows)
                 errors[rows] += (self.prices[cells] - self.estimates[cells]).sum(axis=0)
                 variances[rows] += group.modelled(rows)[:, 0]
-        least = negligible_error(self.estimates) ** 2
-        matters = errors**2 + variances > least
-        return errors[matters] ** 2 / np.maximum(variances[matters], least + 1e-300)
+        squares = errors**2
+        matters = squares + variances > negligible_error(self.estimates) ** 2
+        return squares[matters] / np.maximum(variances, squares / _GROSS**2)[matters]
 
     def price(self, wanted: Mask) -> None:
         """Price a batch, within the budget. What fails is tried again, with its neighbours."""

@@ -22,11 +22,10 @@ from kfin.pricing.learning.error_model import SAFETY, ErrorModel
 from kfin.pricing.learning.noise import NOISES, split_error
 from kfin.pricing.learning.outputs import OutputFits, expansions
 from kfin.pricing.learning.region import Part, Region
-from kfin.pricing.learning.shape import Shape
+from kfin.pricing.learning.shape import SURVEYED, Shape
 from kfin.rkhs.regression import KernelRegressor
 from kfin.rkhs.regression.expansion import Expansion
 
-SURVEYED = 10_000  # scenarios that stand for all, where more would only cost time
 DEFAULT_TOLERANCE = 0.05  # of the prices' standard deviation
 
 _SMOOTH = 0.25  # tolerances: a fit with no larger error is taken to have no jump

@@ -59,7 +59,8 @@ def fit_shared(X: Array, Y: Array, discontinuous: bool = False) -> KernelRegress
     best = likeliest([identity, *along_one])
     for _ in range(_ROTATIONS if X.shape[1] > 1 else 0):
         fit = best if Y.shape[1] == 1 else System(best.metric, _RIDGE, outputs)
-        rotated = likeliest([_gradient_axes(fit)])
+        shares, axes = gradient_axes(last_derivative(fit, 1))
+        rotated = likeliest([(axes * np.sqrt(shares + _MINOR_AXIS**2)).T])
         if not rotated.deviance < best.deviance:
             break
         best = rotated
@@ -72,10 +73,10 @@ def fit_shared(X: Array, Y: Array, discontinuous: bool = False) -> KernelRegress
     return model
 
 
-def _gradient_axes(fit: System) -> Array:
-    """(D, D) axes, each as long as the outputs' gradients vary along it."""
-    gradients = last_derivative(fit, 1)
-    changes = (gradients - gradients.mean(axis=0)).reshape(-1, gradients.shape[2])
-    variances, axes = np.linalg.eigh(changes.T @ changes)
-    shares = np.maximum(variances, 0) / max(variances.max(), 1e-300)
-    return (axes * np.sqrt(shares + _MINOR_AXIS**2)).T
+def gradient_axes(gradients: Array, trend_share: float = 0.0) -> tuple[Array, Array]:
+    """The active subspace of (N, P, D) gradients: how much they vary along each axis, as a share of
+    the most, and those axes as columns. A constant gradient counts for `trend_share`."""
+    flat = gradients.reshape(-1, gradients.shape[2])
+    changes = (gradients - gradients.mean(axis=0)).reshape(flat.shape)
+    variances, axes = np.linalg.eigh(changes.T @ changes + trend_share * flat.T @ flat)
+    return np.maximum(variances, 0) / max(variances.max(), 1e-300), axes
