@@ -13,7 +13,7 @@ import numpy as np
 
 from kfin.arrays import Array, Indices, Mask
 from kfin.checks import check_result_size
-from kfin.pricing.greeks import bump, check_bumps
+from kfin.pricing.bumping import bump, check_bumps
 from kfin.pricing.learning.outputs import OutputFits, expansions
 from kfin.pricing.learning.region import Region
 from kfin.pricing.store.valuations import Valuations

@@ -19,9 +19,10 @@ from kfin.pricing.greeks import Greeks, find_time
 from kfin.pricing.layout import Layout
 from kfin.pricing.learning.error_model import SAFETY
 from kfin.pricing.learning.goal import Goal
-from kfin.pricing.learning.loop import Earlier, Learner
+from kfin.pricing.learning.loop import learn_book
 from kfin.pricing.learning.start import Budget, first_batch
 from kfin.pricing.learning.state import BookState, Rows
+from kfin.pricing.learning.warm_start import Earlier
 from kfin.pricing.store.cache import Cache
 from kfin.pricing.store.reuse import confirm, resume
 from kfin.pricing.store.valuations import Valuations
@@ -180,9 +181,9 @@ class BookSurrogate(Model):
             tables = resume(valuer, layout.sources, earlier)
             self._tables.update(zip(owners, tables, strict=True))
             first = first_batch(layout, tables, valuer, rows, goal, cap, rng)
-            state = BookState(layout, tables, valuer, rows)
-            learner = Learner(state, goal, kinds, self._earlier(state, goal), budget, rng)
-            self._adopt(state, learner.run(first), labels, goal)
+            state = BookState(layout, tables, valuer, rows, kinds)
+            fits = learn_book(state, goal, first, self._earlier(state, goal), budget, rng)
+            self._adopt(state, fits, labels, goal)
             self._tables = dict(zip(owners, tables, strict=True))
             valuer.budget = cap.calls(layout)
             yield state

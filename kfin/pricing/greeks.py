@@ -1,6 +1,6 @@
-"""Prices with their sensitivities, and how to get them from any pricer by bumping."""
+"""Prices with their sensitivities: the result, and the call that gets them from any pricer."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,21 +8,15 @@ import numpy as np
 import pandas as pd
 
 from kfin.arrays import Array, Labels, Table, as_matrix, column_labels, labelled, labelled_like
-from kfin.checks import check_limit, check_result_size
+from kfin.pricing.bumping import bump, check_bumps
 from kfin.pricing.calls import Pricer
 from kfin.pricing.factors import switches
-from kfin.pricing.learning.noise import FINE, measure_noise
 from kfin.pricing.lone import stored_pricer
 from kfin.pricing.store.cache import Cache
 from kfin.pricing.store.valuer import refuse_failures
 from kfin.results import Picture, ShownAsTable, draw
 
 TIME = "time"  # the label of the column that holds calendar days elapsed
-MAX_BUMPED_VALUES = 100_000_000  # numbers in the scenarios that one request for Greeks bumps
-
-_WIDEST_BUMP = 0.05  # of a column's value, or half its standard deviation if that is more
-_BALANCE = 29  # a second difference is best where h⁴ = this × noise / the fourth derivative
-_LEAST_CURVATURE = 0.2  # of the first difference: the least second one, as at an inflection
 
 
 @dataclass(frozen=True, repr=False)
@@ -174,63 +168,3 @@ def pricer_greeks(
     refuse_failures(gradient[..., deviations == 0], points)
     greeks = Greeks.split(prices, gradient, hessian, column, len(points))
     return greeks.like(scenarios, None, column)
-
-
-def check_bumps(count: int, width: int, second_order: bool) -> None:
-    """Refuse more bumps than memory holds."""
-    size = count * width * (width**2 + width + 1 if second_order else 2 * width + 1)
-    what = f"The number of values in the bumps of {count:,} scenarios"
-    check_limit(size, what, MAX_BUMPED_VALUES, "ask for fewer scenarios, or for no gamma")
-
-
-def bump(
-    price: Callable[[Array], Array], points: Array, deviations: Array, second_order: bool
-) -> tuple[Array, Array, Array | None]:
-    """Prices, gradients and Hessians at (N, D) points, by central differences.
-
-    `deviations` are the columns' standard deviations; where NaN, the column is not moved, and its
-    derivatives are NaN. An exact pricer gets tiny bumps. One that is rounded or noisy is first
-    bumped widely, and then by what balances its noise against the curvature that this shows.
-    """
-    moving = np.flatnonzero(np.isfinite(deviations))
-    check_bumps(len(points), len(moving), second_order)
-    widest = np.maximum(_WIDEST_BUMP * np.abs(points), deviations / 2)
-    widest = np.nan_to_num(np.where(widest == 0, _WIDEST_BUMP, widest))
-    middle = price(points)
-    prices = middle.reshape(len(points), 1, -1)
-    check_result_size(middle.size, *[points.shape[1]] * (1 + second_order))
-
-    def around(moves: Array) -> tuple[Array, Array]:
-        """The odd and even parts of the change in price, (N, M, P), for (N, M, D) moves."""
-        bumped = points[:, None, None] + np.stack([moves, -moves], axis=1)
-        answers = price(bumped.reshape(-1, points.shape[1]))
-        up, down = answers.reshape(*bumped.shape[:3], prices.shape[2]).swapaxes(0, 1) - prices
-        return (up - down) / 2, up + down
-
-    axes = np.eye(points.shape[1])[moving]
-    dearest = np.nan_to_num(np.abs(prices[:, 0])).sum(axis=1).argmax()
-    noise = measure_noise(price, points[dearest], widest[dearest])
-    steps = FINE * widest
-    if noise.any():
-        rises, curvatures = around(axes * widest[:, None])
-        signal = np.maximum(np.abs(curvatures), _LEAST_CURVATURE * np.abs(rises))
-        ratios = np.where(signal > 0, _BALANCE * noise / np.maximum(signal, 1e-100), np.inf)
-        ratios = np.where(np.isnan(signal) | (noise == 0), np.inf, ratios).min(axis=2)
-        steps[:, moving] = widest[:, moving] * np.clip(ratios**0.25, FINE, 1)
-    rises, curvatures = around(axes * steps[:, None])
-    sizes = steps[:, moving, None]
-    gradient = np.full((*middle.shape, points.shape[1]), np.nan)
-    gradient[..., moving] = (rises / sizes).swapaxes(1, 2).reshape(*middle.shape, -1)
-    if not second_order:
-        return middle, gradient, None
-    rows, columns = np.triu_indices(len(moving), 1)
-    mixed = around((axes[rows] + axes[columns]) * steps[:, None])[1]
-    inner = np.empty((len(points), len(moving), *curvatures.shape[1:]))
-    crossed = (mixed - curvatures[:, rows] - curvatures[:, columns]) / 2
-    inner[:, rows, columns] = crossed
-    inner[:, columns, rows] = crossed
-    inner[:, np.arange(len(moving)), np.arange(len(moving))] = curvatures
-    inner = np.moveaxis(inner / (sizes[:, None] * sizes[:, :, None]), 3, 1)
-    hessian = np.full((*gradient.shape, points.shape[1]), np.nan)
-    hessian[..., moving[:, None], moving] = inner.reshape(*middle.shape, len(moving), len(moving))
-    return middle, gradient, hessian

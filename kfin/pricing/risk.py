@@ -162,19 +162,13 @@ def _report(
     members = desk_members(book.desks_)
     desks = _desks(state, members, pnl, now_variances)
     state.price(state.cells(tested))
-    _refuse_failures(state, tail, total, index)
+    _refuse_failed_tail(state, tail, total, index)
 
     attribution = None
     wrong_share = None
     if len(tested):
-        rows = tested[~np.isnan(state.prices[:, tested]).any(axis=0)]
-        truth = state.prices[:, rows].T - now
-        truths = {desk: truth[:, own].sum(axis=1) for desk, own in members.items()}
-        estimates = {desk: one.pnl for desk, one in desks.items()}
-        truths[WHOLE_BOOK] = truth.sum(axis=1)
-        attribution = attribution_table(estimates | {WHOLE_BOOK: total.pnl}, rows, truths)
-        misses = np.abs(total.pnl[rows] - truths[WHOLE_BOOK])
-        misses = np.maximum(misses - NOISES * np.linalg.norm(state.noise), 0)
+        estimates = {desk: one.pnl for desk, one in desks.items()} | {WHOLE_BOOK: total.pnl}
+        attribution, misses = _attribution_test(state, tested, now, members, estimates)
         wrong_share = most_wrong(misses > DEFAULT_TOLERANCE * total.pnl.std())
         # The test may have hit what the fits had not.
         unforeseen = np.mean(misses**2) / SAFETY**2 - total.variances.mean()
@@ -217,6 +211,23 @@ def _report(
     )
 
 
+def _attribution_test(
+    state: BookState,
+    tested: Indices,
+    now: Array,
+    members: dict[Hashable, list[int]],
+    estimates: dict[Hashable, Array],
+) -> tuple[pd.DataFrame, Array]:
+    """Basel's table from the `tested` rows, and the book's errors there beyond its noise."""
+    rows = tested[~np.isnan(state.prices[:, tested]).any(axis=0)]
+    truth = state.prices[:, rows].T - now
+    truths = {desk: truth[:, own].sum(axis=1) for desk, own in members.items()}
+    truths[WHOLE_BOOK] = truth.sum(axis=1)
+    misses = np.abs(estimates[WHOLE_BOOK][rows] - truths[WHOLE_BOOK])
+    beyond_noise = np.maximum(misses - NOISES * np.linalg.norm(state.noise), 0)
+    return attribution_table(estimates, rows, truths), beyond_noise
+
+
 def _today(book: BookSurrogate, state: BookState) -> tuple[Array, Array]:
     """Each trade's value today, and the variance of its error, which only noise gives it."""
     (row,) = state.rows.today
@@ -242,7 +253,7 @@ def _desks(
     for group in state.groups:
         present = np.unique(numbers[group.trades])
         parts = numbers[group.trades, None] == present
-        variances[present] += group.variances(parts).T * ~exact[group.trades].all(axis=0)
+        variances[present] += group.part_variances(parts).T * ~exact[group.trades].all(axis=0)
     return {
         desk: _Estimate(pnl[:, own].sum(axis=1), own_variances + now_variances[own].sum())
         for (desk, own), own_variances in zip(members.items(), variances, strict=True)
@@ -260,7 +271,7 @@ def _figures(tail: Tail, estimate: _Estimate) -> dict[str, float]:
     }
 
 
-def _refuse_failures(state: BookState, tail: Tail, total: _Estimate, index: pd.Index) -> None:
+def _refuse_failed_tail(state: BookState, tail: Tail, total: _Estimate, index: pd.Index) -> None:
     """Raise if a failed price could be in the tail, and warn of any others."""
     failed = state.failed[:, : len(index)]
     if not failed.any():

@@ -6,9 +6,10 @@ import numpy as np
 import pandas as pd
 
 from kfin.arrays import Array, Row, Table, as_matrix, as_row, column_labels, labelled_like
+from kfin.pricing.bumping import bump, check_bumps
 from kfin.pricing.calls import Pricer
 from kfin.pricing.factors import switches
-from kfin.pricing.greeks import bump, check_bumps, find_time
+from kfin.pricing.greeks import find_time
 from kfin.pricing.lone import stored_pricer
 from kfin.pricing.store.cache import Cache
 from kfin.pricing.store.valuer import refuse_failures

@@ -48,7 +48,7 @@ class ByTrade:
         self, state: BookState, goal: Goal, allowance: int, rng: np.random.Generator
     ) -> None:
         self.state = state
-        self.goal = goal
+        self.goal = replace(goal, tolerance=min(goal.tolerance, _FIGURES))
         self.rng = rng
         self.scenarios = state.rows.scenarios
         self.allowance = allowance
@@ -75,17 +75,16 @@ class ByTrade:
         """Scenarios spread over each trade's factors, and then its extremes, if calls allow."""
         allowance = int(_FIRST_SHARE * self.allowance)
         moves = np.ptp(self.scenarios, axis=0) > 0
-        counts = np.array(
-            [np.count_nonzero(moves[group.factors]) for group in self.state.unfinished]
-        )
+        groups = self.state.unfinished
+        counts = np.array([np.count_nonzero(moves[group.factors]) for group in groups])
         counts += np.minimum(counts, _CURVED_FACTORS) + _SPARE_POINTS
-        counts = np.maximum(counts - [group.size for group in self.state.unfinished], 1)
+        counts = np.maximum(counts - [group.size for group in groups], 1)
         if counts.sum() > allowance:  # every trade gives up the same share
             counts = 1 + counts * max(allowance - len(counts), 0) // counts.sum()
-        pairs = zip(self.state.unfinished, counts, strict=True)
+        pairs = zip(groups, counts, strict=True)
         rows = [space_filling(group.features(self.scenarios), n, self.rng) for group, n in pairs]
         yield Batch(self._cells(rows))
-        extremes = self._cells([self._extremes(group) for group in self.state.unfinished])
+        extremes = self._cells(list(map(self._extremes, self.state.unfinished)))
         if extremes.sum() + counts.sum() <= allowance:
             yield Batch(extremes)
 
@@ -114,10 +113,7 @@ class ByTrade:
             count = spare if spare < 1.5 * count else count
             values = state.values()
             proposals, variance = self._proposals(values, count)
-            allowed = replace(
-                self.goal, tolerance=min(self.goal.tolerance, _FIGURES)
-            ).allowed_error(values)
-            is_accurate = SAFETY * np.sqrt(variance) <= allowed
+            is_accurate = SAFETY * np.sqrt(variance) <= self.goal.allowed_error(values)
             wanted = self._cells(share_out(proposals, count))
             if (was_accurate and is_accurate) or not wanted.any():
                 return
@@ -141,9 +137,8 @@ class ByTrade:
             if is_flat and group.size < self.share:  # it may yet hide a loss as large as the book's
                 residuals = np.full(len(residuals), pnl.std() or 1)
             points = group.features(self.scenarios)
-            pool = Candidates.draw(
-                group.errors, points, residuals, weights * untried[trade], self.rng
-            )
+            own = weights * untried[trade]
+            pool = Candidates.draw(group.errors, points, residuals, own, self.rng)
             room = min(group.size + 1, MOST_FITTED - group.size, count)
             proposals.append(pool.propose(max(room, 0)))
             modelled = pool.weights @ pool.covariance.diagonal() / weights.mean()
@@ -155,9 +150,7 @@ class ByTrade:
         state = self.state
         exact_trades = np.flatnonzero(state.noise == 0)
         scores = self.goal.scores(state.values(), state.variances().sum(axis=0))
-        costs = state.untried[exact_trades, : len(scores)].sum(axis=0)
-        rows = np.argsort(scores, kind="stable")
-        rows = rows[(scores[rows] < CONFIDENCE) & (costs[rows] > 0)]
-        affordable = np.count_nonzero(np.cumsum(costs[rows]) <= state.valuer.left)
-        count = min(math.ceil(affordable / rounds), _NEAR_VAR_ROWS)
+        is_open = state.untried[exact_trades, : len(scores)].any(axis=0) & (scores < CONFIDENCE)
+        rows = np.flatnonzero(is_open)[np.argsort(scores[is_open], kind="stable")]
+        count = min(math.ceil(state.affordable(rows) / rounds), _NEAR_VAR_ROWS)
         return state.cells(rows[:count], exact_trades)

@@ -81,28 +81,24 @@ class Group:
             self.residuals = self.residuals * np.sqrt(own / (own + noise or 1))
             self.noise_floor = own
 
-    def modelled(self, rows: Indices | slice, parts: Array | None = None) -> Array:
-        """(R, Q) variances in some scenarios, before `scale`: of its total's error, or of the sums
-        of its trades that a (P, Q) matrix of 0 and 1 picks."""
-        sums = (
-            self.residuals.sum(axis=1, keepdims=True) if parts is None else self.residuals @ parts
-        )
-        variances = self.errors.variances(self.features(self._scenarios[rows]), sums)
+    def modelled(self, rows: Indices | slice, residuals: Array) -> Array:
+        """(R, Q) variances in some scenarios, before `scale`, from (n, Q) residuals."""
+        variances = self.errors.variances(self.features(self._scenarios[rows]), residuals)
         return np.maximum(variances, self.noise_floor)
 
     @cached_property
     def _variances(self) -> Array:
-        return self.modelled(slice(None))
+        return self.modelled(slice(None), self.residuals.sum(axis=1, keepdims=True))[:, 0]
 
-    def variances(self, parts: Array | None = None) -> Array:
-        """The same in all N scenarios, after `scale`."""
-        if parts is None:
-            return self.scale * self._variances
-        return (
-            self.variances() * parts[0]
-            if parts.all()
-            else self.scale * self.modelled(slice(None), parts)
-        )
+    def variances(self) -> Array:
+        """(N,) variances of the error of its total."""
+        return self.scale * self._variances
+
+    def part_variances(self, parts: Array) -> Array:
+        """(N, Q): the same for sums of its trades, which a (P, Q) matrix of 0 and 1 picks."""
+        if parts.all():
+            return self.variances()[:, None] * parts[0]
+        return self.scale * self.modelled(slice(None), self.residuals @ parts)
 
     def unseen_variances(self) -> Array:
         """The mean square errors of each trade, and last of their total, in new scenarios.
@@ -111,7 +107,7 @@ class Group:
         """
         parts = np.eye(len(self.trades), len(self.trades) + 1, dtype=bool)
         parts[:, -1] = True
-        variances = self.variances(parts)
+        variances = self.part_variances(parts)
         left_out = np.square(self.residuals @ parts).sum(axis=0)
         return variances.mean(axis=0) + self.scale * left_out / max(len(variances), self.size)
 
@@ -150,6 +146,7 @@ class Samples:
     discontinuous: bool
 
     def fit(self) -> KernelRegressor:
+        """A tuned fit tests for a jump itself, each time. A shared one is told."""
         if not self.tuned:
             return fit_shared(self.points, self.prices, self.discontinuous)
         model = KernelRegressor().fit(self.points, self.prices)

@@ -1,20 +1,24 @@
-"""Before a book's loop: its budget in calls, and its first batch."""
+"""Before a book's loop: its budget in calls, its first batch, and the noise that this shows."""
 
 from typing import NamedTuple
 
 import numpy as np
 
+from kfin.arrays import Indices
 from kfin.checks import check_count, check_result_size
 from kfin.pricing.layout import Layout
 from kfin.pricing.learning.by_trade import USUAL_VALUATIONS
 from kfin.pricing.learning.goal import Goal
-from kfin.pricing.learning.state import Rows
+from kfin.pricing.learning.noise import NOISE_CALLS, measure_noise
+from kfin.pricing.learning.state import BookState, Rows
+from kfin.pricing.learning.trade_factors import SCREENING_CALLS
 from kfin.pricing.learning.whole_scenarios import first_rows
 from kfin.pricing.store.valuations import Valuations
 from kfin.pricing.store.valuer import Valuer
 
 _LEAST_VALUATIONS = 5  # a trade: today, a fit and a check
 _LEAST_FIRST = 4  # and in its first batch: today, the centre and two scenarios
+_JITTER = 1e-5  # of a trade's range of prices: noise too small to plan for
 
 
 class Budget(NamedTuple):
@@ -83,3 +87,33 @@ def _first_rows(
     declared = [np.arange(layout.width) if own is None else own for own in layout.declared]
     columns = np.unique(np.concatenate(declared or [np.arange(layout.width)]))
     return first_rows(rows, columns, affordable, rng)
+
+
+def price_opening(state: BookState, first: list[int] | None, trades: Indices) -> None:
+    """Price today, and for some `trades` the `first` rows, or else two that test for noise."""
+    rows = state.rows
+    if first is None:
+        can_test_noise = state.valuer.left >= SCREENING_CALLS * len(trades)
+        first = [rows.centre, rows.duplicate] if can_test_noise else []
+    state.price(state.cells(rows.today) | state.cells(first, trades))
+    failed = np.flatnonzero(state.failed[:, rows.today].any(axis=1))
+    if len(failed):
+        names = [state.layout.names[trade] for trade in failed[:10]]
+        raise ValueError(f"Today, the trades {names} failed (an exception, NaN or inf).")
+
+
+def find_noise(state: BookState, trades: Indices) -> None:
+    """Prices at near-duplicates differ only through noise, which is then measured."""
+    rows = state.rows
+    prices = state.prices[trades]
+    gaps = np.nan_to_num(np.abs(prices[:, rows.centre] - prices[:, rows.duplicate]))
+    ranges = np.fmax.reduce(prices, axis=1) - np.fmin.reduce(prices, axis=1)
+    is_noisy = (gaps > _JITTER * ranges) & (gaps > 1e-6 * np.abs(prices[:, rows.centre]))
+    state.noise[trades] = gaps * is_noisy
+    scales = np.ptp(rows.points[[rows.centre, *rows.extremes]], axis=0) / 16
+    for trade in trades[is_noisy]:
+        if state.layout.engine is None and state.valuer.left >= 4 * NOISE_CALLS:
+            inputs = state.layout.inputs[trade]
+            price = state.valuer.pricer(state.tables[trade])
+            centre = rows.points[rows.centre, inputs]
+            (state.noise[trade],) = measure_noise(price, centre, scales[inputs])

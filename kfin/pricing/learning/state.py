@@ -86,12 +86,18 @@ class BookState:
     """
 
     def __init__(
-        self, layout: Layout, tables: list[Valuations], valuer: Valuer, rows: Rows
+        self,
+        layout: Layout,
+        tables: list[Valuations],
+        valuer: Valuer,
+        rows: Rows,
+        kinds: FactorKinds,
     ) -> None:
         self.layout = layout
         self.tables = tables
         self.valuer = valuer
         self.rows = rows
+        self.kinds = kinds
         count = len(layout.names)
         self.prices = np.full((count, len(rows.points)), np.nan)
         self.failed = np.zeros(self.prices.shape, bool)
@@ -129,9 +135,7 @@ class BookState:
     def variances(self) -> Array:
         """(G, N) variances of the error of each group's total value."""
         exact = self.exact
-        return np.array(
-            [one.variances()[:, 0] * ~exact[one.trades].all(axis=0) for one in self.groups]
-        )
+        return np.array([one.variances() * ~exact[one.trades].all(axis=0) for one in self.groups])
 
     def squared_scores(self, priced: Mask) -> Array:
         """For each scenario with newly `priced` trades, their total's squared error over its
@@ -145,10 +149,16 @@ class BookState:
             if len(rows) and len(group.rows) and not group.noisy:
                 cells = np.ix_(group.trades, rows)
                 errors[rows] += (self.prices[cells] - self.estimates[cells]).sum(axis=0)
-                variances[rows] += group.modelled(rows)[:, 0]
+                total = group.residuals.sum(axis=1, keepdims=True)
+                variances[rows] += group.modelled(rows, total)[:, 0]
         squares = errors**2
         matters = squares + variances > negligible_error(self.estimates) ** 2
         return squares[matters] / np.maximum(variances, squares / _GROSS**2)[matters]
+
+    def affordable(self, rows: Indices) -> int:
+        """How many of these rows, from the first on, the budget can price whole."""
+        costs = np.ones(len(rows)) if self.layout.engine else self.untried[:, rows].sum(axis=0)
+        return int(np.searchsorted(np.cumsum(costs), self.valuer.left, side="right"))
 
     def price(self, wanted: Mask) -> None:
         """Price a batch, within the budget. What fails is tried again, with its neighbours."""
@@ -187,6 +197,20 @@ class BookState:
             prices = by_output(layout.sources[number], answer, len(trades)).T
             self.prices[cells] = np.where(np.isnan(prices), self.prices[cells], prices)
             self.failed[cells] = np.isnan(self.prices[cells])
+
+    def add_group(self, trades: Indices, tuned: bool, discontinuous: bool = False) -> None:
+        """Group some trades, on the factors of the first. It has no fit yet."""
+        factors = np.array(list(dict.fromkeys(self.factors[trades[0]])))
+        noisy = bool(self.noise[trades[0]])
+        self.groups.append(Group(trades, factors, tuned, noisy, discontinuous))
+
+    def split(self, group: Group, alone: Mask, discontinuous: bool = False) -> None:
+        """Replace a group by one for each trade that goes `alone`, and one for the rest."""
+        self.groups.remove(group)
+        for trades in group.trades[alone, None]:
+            self.add_group(trades, group.tuned, discontinuous)
+        if not alone.all():
+            self.add_group(group.trades[~alone], group.tuned)
 
     def refit(self, groups: Sequence[Group]) -> None:
         """Fit these groups on all their prices."""

@@ -9,10 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from kfin.arrays import Indices, Mask
-from kfin.pricing.factors import FactorKinds
 from kfin.pricing.learning.screening import Probes, Screening, find_factors, probes, with_unprobed
 from kfin.pricing.learning.shape import Shape
 from kfin.pricing.learning.state import BookState
+from kfin.pricing.learning.warm_start import Earlier
 
 SCREENING_CALLS = 8  # that finding one more factor takes, roughly
 
@@ -27,22 +27,31 @@ class _Task(NamedTuple):
 
 
 def screen(
-    state: BookState, known: Mapping[int, Indices], kinds: FactorKinds, allowance: int
+    state: BookState, trades: Indices, earlier: Mapping[int, Earlier], allowance: int
 ) -> None:
-    """Set the factors of some trades, beyond those `known`, from at most `allowance` calls."""
+    """Set the factors of those `trades` that declare none, from at most `allowance` calls."""
+    known = {}
+    for trade in [one for one in trades if state.layout.declared[one] is None]:
+        old = earlier.get(trade)
+        if old and old.has_same_scenarios(state):
+            state.factors[trade] = old.fit.factors
+        elif old and len(old.fit.factors) < state.layout.width:
+            known[trade] = old.fit.factors
+        else:
+            known[trade] = np.empty(0, np.intp)
     if not known:
         return
     scenarios = state.rows.scenarios
-    pairs = probes(scenarios, Shape.of(scenarios, kinds))
+    pairs = probes(scenarios, Shape.of(scenarios, state.kinds))
     if state.layout.engine:  # it switches one column a scenario, which must beat pricing them all
         is_worthwhile = 2 * (state.layout.width + 1) < state.rows.size / 2
         allowance = 2 * allowance if is_worthwhile else 0
     _search(state, {trade: _Task(pairs, factors) for trade, factors in known.items()}, allowance)
 
 
-def screen_after_misses(state: BookState, priced: Mask) -> list[int]:
+def screen_after_misses(state: BookState, priced: Mask) -> Mask:
     """Screen between the centre and each newly `priced` scenario that a trade's fit has missed
-    grossly. Returns the trades that have gained a factor."""
+    grossly. Returns which trades have gained a factor."""
     layout = state.layout
     size = state.rows.size
     tasks = {}
@@ -61,7 +70,10 @@ def screen_after_misses(state: BookState, priced: Mask) -> list[int]:
     tasks = dict(list(tasks.items())[: allowance // SCREENING_CALLS])
     if tasks:
         _search(state, tasks, allowance)
-    return [trade for trade, task in tasks.items() if len(state.factors[trade]) > len(task.known)]
+    gained = np.zeros(len(priced), bool)
+    for trade, task in tasks.items():
+        gained[trade] = len(state.factors[trade]) > len(task.known)
+    return gained
 
 
 def _search(state: BookState, tasks: dict[int, _Task], allowance: int) -> None:

@@ -15,7 +15,7 @@ and Monte Carlo simulation.
 import numpy as np
 from scipy.special import ndtr
 
-from kfin.arrays import Array, Indices
+from kfin.arrays import Array, Indices, Mask
 from kfin.pricing.reverse.response import TOLERANCE, Response
 from kfin.pricing.reverse.space import TINY
 from kfin.pricing.store.valuer import refuse_failures
@@ -80,26 +80,42 @@ class Sample:
             inflation = max(_CAUTION, np.max(misses / errors) / 3)
             chances = ndtr(-np.abs(margins) / (inflation * errors))
             wrong = (misses > 0) & ((self.values <= target + TOLERANCE).all(axis=1) != expected)
-            # A stratum's random sample ends at its first scenario that has no price.
-            ends = np.full(strata.max() + 1, total)
-            np.minimum.at(ends, strata[unpriced], np.flatnonzero(unpriced))
-            sampled = np.arange(total) < ends[strata]
-            parts = (unpriced, unpriced * chances, sampled, sampled & wrong)
-            left, prior, size, mistakes = (np.bincount(strata, part) for part in parts)
-            # Until a mistake is seen, their rate has a gamma prior of shape ½.
-            weight = size + 1 + (mistakes == 0) * left / (2 * prior + TINY)
-            variances = left * (mistakes + 0.5) / weight * (1 + left / weight)
-            corrections = left * mistakes / size.clip(min=1)
-            count = np.sum(expected ^ wrong) + corrections[::2].sum() - corrections[1::2].sum()
+            count, variances, sizes = _stratified_count(
+                strata, self.priced, expected, wrong, chances
+            )
             tail = min(count, total - count)
             is_precise = variances.sum() <= max(_PRECISION * tail, 0.5) ** 2
             if is_precise or self.priced.sum() >= min(most, (self.checks or total) ** 2 / 2):
                 break
             worst = variances.argmax()
-            self.price(np.flatnonzero((strata == worst) & unpriced)[: 1 + int(size[worst]) // 2])
+            self.price(np.flatnonzero((strata == worst) & unpriced)[: 1 + int(sizes[worst]) // 2])
         # By the rule of three, what n checks have not shown is in under 3/n of the scenarios.
-        unseen = 3 * left.sum() / (self.checks or np.inf) * np.array([count > tail, count == tail])
+        unseen = (
+            3 * unpriced.sum() / (self.checks or np.inf) * np.array([count > tail, count == tail])
+        )
         below, above = np.hypot(2 * np.sqrt(variances.sum()), unseen)
         least = np.sum((expected ^ wrong) & self.priced)
         counts = [np.round(count), np.floor(count - below), np.ceil(count + above)]
-        return np.clip(counts, least, least + left.sum()) / total
+        return np.clip(counts, least, least + unpriced.sum()) / total
+
+
+def _stratified_count(
+    strata: Indices, priced: Mask, expected: Mask, wrong: Mask, chances: Array
+) -> tuple[float, Array, np.ndarray]:
+    """How many scenarios are past the target; and by stratum, its variance and sample size.
+
+    The fit has `expected` some to be, and was `wrong` about some that are `priced`. It gives each
+    of the others its `chances` of a mistake. The odd strata are those that it expects.
+    """
+    # A stratum's random sample ends at its first scenario that has no price.
+    ends = np.full(strata.max() + 1, len(strata))
+    np.minimum.at(ends, strata[~priced], np.flatnonzero(~priced))
+    sampled = np.arange(len(strata)) < ends[strata]
+    parts = (~priced, ~priced * chances, sampled, sampled & wrong)
+    left, prior, sizes, mistakes = (np.bincount(strata, part) for part in parts)
+    # Until a mistake is seen, their rate has a gamma prior of shape ½.
+    weights = sizes + 1 + (mistakes == 0) * left / (2 * prior + TINY)
+    variances = left * (mistakes + 0.5) / weights * (1 + left / weights)
+    corrections = left * mistakes / sizes.clip(min=1)
+    count = np.sum(expected ^ wrong) + corrections[::2].sum() - corrections[1::2].sum()
+    return count, variances, sizes

@@ -1,8 +1,7 @@
 """The interface of reverse stress tests. The method, FORM by adaptive kriging, is in `search`."""
 
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from contextlib import contextmanager
-from functools import partial
 from typing import Annotated, Any, Self
 
 import numpy as np
@@ -11,7 +10,6 @@ import pandas as pd
 from kfin.arrays import (
     Array,
     Kinds,
-    Labels,
     Row,
     Table,
     as_finite,
@@ -25,22 +23,15 @@ from kfin.pricing.book import BookSurrogate
 from kfin.pricing.calls import Pricer, check_pricer, failed_rows, table_prices
 from kfin.pricing.factors import factor_kinds
 from kfin.pricing.learning.noise import measure_noise
-from kfin.pricing.reverse.attribution import factor_parts
 from kfin.pricing.reverse.draws import draw_points
 from kfin.pricing.reverse.frequency import THOROUGH_CHECKS, Sample
 from kfin.pricing.reverse.limits import Interval, read_limits
 from kfin.pricing.reverse.metamodel import Metamodel
+from kfin.pricing.reverse.question import Question
 from kfin.pricing.reverse.response import NEARER, TOLERANCE, Goal, Response
-from kfin.pricing.reverse.result import StressResult, Values
+from kfin.pricing.reverse.result import StressResult
 from kfin.pricing.reverse.search import Search
-from kfin.pricing.reverse.space import (
-    AXIAL_DISTANCE,
-    MAX_DISTANCE,
-    TINY,
-    ScenarioSpace,
-    length,
-    unit,
-)
+from kfin.pricing.reverse.space import AXIAL_DISTANCE, MAX_DISTANCE, ScenarioSpace, length, unit
 from kfin.pricing.reverse.surfaces import BookSurface, KernelSurface, Surface
 from kfin.pricing.reverse.targets import read_targets, row_labels, targets_or_losses
 from kfin.pricing.store.cache import Cache
@@ -48,7 +39,7 @@ from kfin.pricing.store.reuse import OTHER_PRICER, confirm, resume
 from kfin.pricing.store.source import Source
 from kfin.pricing.store.valuations import Valuations
 from kfin.pricing.store.valuer import Valuer, refuse_failures
-from kfin.pricing.trade import Engine, desk_members
+from kfin.pricing.trade import Engine
 from kfin.results import Model, Picture, check_fitted, draw, once_fitted
 from kfin.rkhs.levels import snap
 from kfin.seeds import Seed, as_stream, repeatable
@@ -329,8 +320,8 @@ class ReverseStress(Model):
                 pass
 
     @contextmanager
-    def _question(self) -> Iterator[tuple[Search, Callable[..., StressResult]]]:
-        """A new search, so that no answer depends on earlier ones, and its result's builder."""
+    def _question(self) -> Iterator[Question]:
+        """A new search, so that no answer depends on earlier ones."""
         fit = self._surrogate()
         with self._pricing() as (price, valuer):
             tolerance = self.tolerance_ / self.scale_
@@ -355,18 +346,17 @@ class ReverseStress(Model):
             noise = (tolerance - TOLERANCE) * (not self.in_ticks_)
             design = self.design_[~failed_rows(self.design_prices_)]
             search = Search(Metamodel(sample, fit, design, self.calls_ is not None), noise)
-            yield search, partial(self._result, search, price, valuer)
-
-    def _at_origin(self, search: Search) -> Array:
-        values = search.real.at(self.origin_[None])
-        refuse_failures(values, self.origin_[None])
-        return values[0]
-
-    def _goals(self, search: Search, targets: Array) -> Goal:
-        """A target below the origin's value is a loss, and one above it a gain."""
-        is_centred = self.origin is None and not self.space_.distance(self.space_.start)
-        reference = search.real.centre if is_centred else self._at_origin(search)
-        return Goal(targets, np.where(targets > reference, 1, -1), search.noise)
+            yield Question(
+                search=search,
+                price=price,
+                valuer=valuer,
+                earlier_calls=self.n_calls_,
+                origin=self.origin_,
+                is_today=self.origin is not None,
+                columns=self.columns_,
+                instruments=self.instruments_,
+                is_scalar=self.is_scalar_,
+            )
 
     def _read(self, targets: Table, name: str) -> Array:
         check_fitted(self)
@@ -390,13 +380,15 @@ class ReverseStress(Model):
         """
         name, asked = targets_or_losses(targets, losses)
         levels = self._read(asked, name)
-        with self._question() as (search, result):
+        with self._question() as question:
             if losses is None:
-                goals = self._goals(search, levels)
+                goals = question.goals(levels)
             else:
-                goals = Goal(self._at_origin(search) - levels, -np.ones_like(levels), search.noise)
+                levels = question.at_origin() - levels
+                goals = Goal(levels, -np.ones_like(levels), question.search.noise)
             index = row_labels(asked, len(levels))
-            return result(goals, *search.closest(goals), index, losses is not None)
+            points, values = question.search.closest(goals)
+            return question.result(goals, points, values, index, losses is not None)
 
     def ways(self, target: Table) -> StressResult:
         """The most plausible scenario in each separate region found that reaches one target.
@@ -413,11 +405,11 @@ class ReverseStress(Model):
         StressResult, with a row for each way, the most plausible first.
         """
         level = self._read(target, "target")
-        with self._question() as (search, result):
-            goals = self._goals(search, level)
-            points, values = search.ways(goals)
+        with self._question() as question:
+            goals = question.goals(level)
+            points, values = question.search.ways(goals)
             names = [f"way {rank + 1}" for rank in range(len(points))] if self.columns_ else None
-            return result(goals.rows(np.zeros(len(points), int)), points, values, names)
+            return question.result(goals.rows(np.zeros(len(points), int)), points, values, names)
 
     def worst_loss(self, distances: Table) -> StressResult:
         """The scenario of least value within each distance.
@@ -440,11 +432,11 @@ class ReverseStress(Model):
         most = space.extent if self.from_table_ else MAX_DISTANCE
         if limits.ndim > 1 or not len(limits) or limits.min() < least or limits.max() > most:
             raise ValueError(f"distances is {distances!r}; pass some from {least:g} to {most:g}.")
-        with self._question() as (search, result):
-            found = map(search.lowest, np.sqrt(limits**2 - space.offset**2))
+        with self._question() as question:
+            found = map(question.search.lowest, np.sqrt(limits**2 - space.offset**2))
             points, values = map(np.array, zip(*found, strict=True))
             goals = Goal(values, -np.ones_like(values))
-            return result(goals, points, values, row_labels(distances, len(limits)))
+            return question.result(goals, points, values, row_labels(distances, len(limits)))
 
     def sample(self, target: Table, n: int, rng: Seed = None) -> Array | pd.DataFrame:
         """Scenarios that all reach `target`, from the normal distribution given that value.
@@ -464,80 +456,11 @@ class ReverseStress(Model):
         """
         level = self._read(target, "target")
         check_result_size(_COPIES, check_count(n, "n"), level.size, len(self.origin_))
-        with self._question() as (search, _):
-            points = draw_points(
-                search, self._goals(search, level), n, as_stream(rng, self.stream_)
-            )
+        with self._question() as question:
+            stream = as_stream(rng, self.stream_)
+            points = draw_points(question.search, question.goals(level), n, stream)
         scenarios = self.space_.scenarios(points)
         return scenarios if self.columns_ is None else labelled(scenarios, None, self.columns_)
-
-    def _result(
-        self,
-        search: Search,
-        price: Pricer,
-        valuer: Valuer,
-        goals: Goal,
-        points: Array,
-        values: Array,
-        index: Labels | None,
-        asks_losses: bool = False,
-    ) -> StressResult:
-        """The answers in the user's units and labels, with their errors and frequencies."""
-        space = self.space_
-        is_plain = self.columns_ is None and index is None
-
-        def per_row(part: np.ndarray, *columns: Labels | None) -> Values:
-            return part if is_plain else labelled(part, index, *columns)
-
-        def per_instrument(part: Array) -> Values:
-            part = part * self.scale_
-            return per_row(part[:, 0]) if self.is_scalar_ else per_row(part, self.instruments_)
-
-        start = self._at_origin(search)
-        scenarios = space.scenarios(points)
-        moves = scenarios - self.origin_
-        pnl = (values - start) @ self.scale_
-        parts = factor_parts(search.metamodel, points, values, self.origin_)
-        shares = parts / np.where(np.abs(pnl) > self.tolerance_.sum(), pnl, np.nan)[:, None]
-        shares[np.abs(shares) < TOLERANCE] = 0
-        percent = np.where((space.low > 0) & (space.scale > 0), self.origin_ / 100, np.nan)
-        reached = goals.meets(values)
-        errors = values - goals.targets
-        if self.from_table_ and self.surrogate_:
-            errors[reached] = self.surrogate_.errors(scenarios)[reached] / self.scale_
-        frequency = search.frequencies(goals.targets)
-        trades = desks = None
-        per_call = 1
-        if isinstance(self.pricer, BookSurrogate):
-            prices = price(np.vstack([self.origin_, scenarios]))
-            trades = labelled(prices[1:] - prices[0], index, self.pricer.names_)
-            per_call = self.pricer._trades_per_call
-            members = desk_members(self.pricer.desks_)
-            sums = [trades.to_numpy()[:, own].sum(axis=1) for own in members.values()]
-            desks = labelled(np.transpose(sums), index, list(members))
-        return StressResult(
-            targets=per_instrument(goals.targets),
-            losses=per_instrument(start - goals.targets) if asks_losses else None,
-            scenarios=per_row(scenarios, self.columns_),
-            value=per_instrument(values),
-            error=per_instrument(errors),
-            distance=per_row(space.distance(points)),
-            reached=per_row(reached),
-            frequency=per_row(frequency[:, 0]),
-            frequency_interval=per_row(frequency[:, 1:], ["low", "high"]),
-            origin=self.origin_.copy()
-            if is_plain
-            else labelled(self.origin_.copy(), self.columns_),
-            origin_name="scenarios' mean" if self.origin is None else "today",
-            moves=per_row(moves, self.columns_),
-            percent_moves=per_row(moves / (percent + TINY), self.columns_),
-            pnl=per_row(pnl),
-            shares=per_row(shares, self.columns_),
-            trades=trades,
-            desks=desks,
-            estimated=self.from_table_,
-            n_calls=self.n_calls_ + valuer.paid * per_call,
-        )._without_misses()
 
     @once_fitted
     def summary(self) -> pd.DataFrame:

@@ -58,7 +58,7 @@ class Search:
             points = self._design_points(goals)
         values = self.real.values(points)
         reach = np.where(goals.meets(values), length(points), 2 * AXIAL_DISTANCE)
-        self._refuse_failures(reach.max())
+        self._refuse_nearer_failures(reach.max())
         return replace_by_nearer(self.real, goals, points, values)
 
     def ways(self, goals: Goal) -> tuple[Array, Array]:
@@ -101,7 +101,7 @@ class Search:
                 response.values(self.space.confine(radius * unit(found[0])))
             point, value = response.best(floor, radius)
             step = step * 4 if goal.meets(value) else step / 4
-        self._refuse_failures(radius)
+        self._refuse_nearer_failures(radius)
         return point, real.values(point) if is_on_fit else value
 
     def frequencies(self, targets: Array) -> Array:
@@ -196,7 +196,7 @@ class Search:
             self.sample.check(THOROUGH_CHECKS)
             self.metamodel.refit()
 
-    def _refuse_failures(self, radius: float) -> None:
+    def _refuse_nearer_failures(self, radius: float) -> None:
         """Raise if the pricer, which failed somewhere, does so in a scenario or within `radius`."""
         points, values = self.real.history()
         failed = points[failed_rows(values)]
