@@ -38,6 +38,12 @@ def whole_book(scenarios):
     return pd.DataFrame(engine(scenarios.to_numpy()), columns=["product", 2])
 
 
+def surrogate():
+    model = kfin.Surrogate(FIRST["pricer"], budget=200, rng=0).fit(FIRST["scenarios"]())
+    model.pricer = None  # as `load` leaves it; with one, Greeks near the jump would be bumped
+    return model
+
+
 def historical_book():
     book = kfin.Engine(whole_book, desks={2: ("=desk", 1)}, version={"product": 1, 2: "v"})
     return kfin.risk_report(book, SPOTS, np.full(6, 100)).book
@@ -60,6 +66,7 @@ def stress():
 
 
 KINDS |= {
+    "surrogate": (surrogate, KINDS["surrogate"][1]),
     "kernel_regressor_few_centres": (
         lambda: kfin.KernelRegressor().fit(X, np.logaddexp(0, X.sum(axis=1))),
         lambda model: [model.predict(X[:2] / 2), model.gradient(X[:2] / 2)],

@@ -44,7 +44,7 @@ from kfin.pricing.store.valuer import Valuer
 _FEW_COLUMNS = 4  # with no more, a fit finds its own factors
 _AFTER_SCREENING = 0.75  # of a default budget is left, however much screening takes
 _SECOND_STAGE = 120  # calls beyond a default budget, if more scenarios than that would be repriced
-_RINGING = 0.03  # of the scenarios: with more outside the region, the exponential kernel is tried
+_RINGING = 0.03  # of the scenarios: what the exponential kernel must save, as its Greeks are poor
 _FAINT = 1e-3  # of the prices' range over half a deviation: noise too small to plan for
 _NOISY_EXTRA = 95  # calls more by default, since noise must be averaged
 
@@ -158,7 +158,9 @@ class PricerLearner:
 def _validated(learned: Priced, active: Mask, hold_out: HoldOut) -> Validation:
     """A fit, with the exponential kernel if that leaves less to reprice, as next to a jump."""
     smooth = Validation(fit_outputs(learned.points, learned.prices, active), learned, hold_out)
-    if not active.all() or len(smooth.outside) < _RINGING * min(len(hold_out.scenarios), SURVEYED):
+    most = len(smooth.outside) - _RINGING * min(len(hold_out.scenarios), SURVEYED)
+    if most < 0 or not active.all():
         return smooth
     model = fit_outputs(learned.points, learned.prices, active, "exponential")
-    return min(smooth, Validation(model, learned, hold_out), key=lambda fit: len(fit.outside))
+    rough = Validation(model, learned, hold_out)
+    return rough if len(rough.outside) <= most else smooth

@@ -24,7 +24,7 @@ from kfin.pricing.calls import failed_rows
 from kfin.pricing.reverse.edges import SMALLEST_JUMP
 from kfin.pricing.reverse.form import local_search, optimise
 from kfin.pricing.reverse.frequency import THOROUGH_CHECKS, Sample
-from kfin.pricing.reverse.regions import FEW_STARTS, multistart
+from kfin.pricing.reverse.regions import FEW_STARTS, MANY_STARTS, multistart
 from kfin.pricing.reverse.response import TOLERANCE, Goal
 from kfin.pricing.reverse.space import length, unit
 from kfin.pricing.reverse.surfaces import KernelSurface, Surface
@@ -85,7 +85,7 @@ class Metamodel:
 
     def refine(self, goal: Goal, jumps: bool) -> tuple[list[Array], bool]:
         """The fit's design points, once an adaptive one is refined there; and can it be trusted?"""
-        points = self.design_points(goal)
+        points = self.design_points(goal, FEW_STARTS if self.adaptive else MANY_STARTS)
         for _ in range(_ROUNDS if self.adaptive and not jumps else 0):
             if not points or len(self.design) > 2 * (THOROUGH_CHECKS + len(points[0])):
                 break

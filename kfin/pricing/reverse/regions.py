@@ -18,6 +18,7 @@ from kfin.pricing.reverse.response import NEARER, Goal, Response
 from kfin.pricing.reverse.space import TINY, length, shortened, unit
 
 FEW_STARTS = 3  # of the local search, for one target
+MANY_STARTS = 16  # and past a jump, or where they cost no call
 
 _SAME_STORY = 0.9  # the cosine above which two design points count as one
 
@@ -35,16 +36,18 @@ def multistart(
     found: list[Array],
     count: int,
     least_progress: float = 1.0,
+    screen: bool = False,
 ) -> list[Array]:
     """Those of `found`, and of the points that `search` finds, that meet the goal.
 
     Parameters
     ----------
     count : int
-        The most starts to try. They come from the response's history. With only `FEW_STARTS`, one
-        must also meet the goal when it is drawn in to the best distance so far.
+        The most starts to try. They come from the response's history.
     least_progress : float
         The share of the way from the centre's value to the target that a start has gone.
+    screen : bool
+        Whether a start must also meet the goal when it is drawn in to the best distance so far.
 
     Returns
     -------
@@ -63,7 +66,7 @@ def multistart(
         if not len(starts):
             break
         tried.append(starts[0])
-        is_screened = count == FEW_STARTS and len(found) > 0
+        is_screened = screen and len(found) > 0
         radius = NEARER * min(map(length, found)) if is_screened else response.radius
         start = response.space.confine(shortened(starts[0], radius))
         if not is_screened or strict.meets(response.values(start)):

@@ -24,12 +24,18 @@ from kfin.pricing.reverse.edges import SMALLEST_JUMP, follow_edge, has_jump
 from kfin.pricing.reverse.form import least_shortfall, local_search, solve_on_ray
 from kfin.pricing.reverse.frequency import THOROUGH_CHECKS
 from kfin.pricing.reverse.metamodel import NEIGHBOURHOOD, Metamodel
-from kfin.pricing.reverse.regions import FEW_STARTS, distinct, is_new, multistart, replace_by_nearer
+from kfin.pricing.reverse.regions import (
+    FEW_STARTS,
+    MANY_STARTS,
+    distinct,
+    is_new,
+    multistart,
+    replace_by_nearer,
+)
 from kfin.pricing.reverse.response import NEARER, Goal, Response
 from kfin.pricing.reverse.space import AXIAL_DISTANCE, TINY, length, shortened, unit
 from kfin.pricing.store.valuer import refuse_failures
 
-_MANY_STARTS = 16  # of the local search, past a jump or where they cost no call
 _PARALLEL = 0.997  # the cosine between two answers between which a third is interpolated
 
 
@@ -69,7 +75,7 @@ class Search:
             return points, values
         found = [points[0]]
         guide = self.metamodel.fit if self.metamodel.is_trusted else None
-        count = _MANY_STARTS + len(self.metamodel.design)
+        count = MANY_STARTS + len(self.metamodel.design)
         for start in self.metamodel.design_points(goal, count):
             if is_new(start, found):
                 found.append(local_search(self.real, goal, start, guide))
@@ -91,12 +97,15 @@ class Search:
         point, value = self._least_shortfall(response, floor, radius)
         if self.jumps:
             self.frequencies(value[None])
-        count = _MANY_STARTS if self.jumps or is_on_fit else FEW_STARTS
+        is_thorough = self.jumps or is_on_fit
+        count = MANY_STARTS if is_thorough else FEW_STARTS
         least = step = (1 - NEARER) * np.abs(real.centre - value) + 2 * response.tolerance
         while step >= least:
             goal = floor._replace(targets=value - step)
             search = partial(local_search, response, goal)
-            found = multistart(response, goal, search, [search(point)], count)
+            found = multistart(
+                response, goal, search, [search(point)], count, screen=not is_thorough
+            )
             if found and length(found[0]) < radius:
                 response.values(self.space.confine(radius * unit(found[0])))
             point, value = response.best(floor, radius)
@@ -155,8 +164,9 @@ class Search:
                 self._check_thoroughly()
                 self._finds_jump()
             self._least_shortfall(real, goal, real.radius)
-        count = _MANY_STARTS if self.jumps else FEW_STARTS
-        found = multistart(real, goal, partial(self._search_from, goal), found, count)
+        count = MANY_STARTS if self.jumps else FEW_STARTS
+        search = partial(self._search_from, goal)
+        found = multistart(real, goal, search, found, count, screen=not self.jumps)
         return found[0] if found else real.best(goal, real.radius)[0]
 
     def _search_from(self, goal: Goal, start: Array) -> Array:
