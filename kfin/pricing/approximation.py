@@ -191,7 +191,7 @@ class Approximation:
         for fallback in self.fallbacks:
             rows = np.flatnonzero(~validated[:, fallback.outputs].all(axis=1))
             if len(rows):
-                own = np.fmax.reduce(deviations[fallback.outputs], axis=0)[fallback.inputs]
+                own = np.fmax.reduce(deviations[fallback.outputs], axis=0)
                 check_bumps(len(rows), np.isfinite(own).sum(), gamma)
                 bumps[fallback] = rows, own
         result = Derivatives(
@@ -231,18 +231,19 @@ class Approximation:
     ) -> None:
         """Overwrite these rows of `result` with the pricer's values and finite differences."""
         stored = valuer.pricer(fallback.table)
+        columns, places = np.unique(fallback.inputs, return_inverse=True)  # it may take one twice
         prices, gradient, hessian = bump(
-            lambda inputs: stored(inputs).reshape(len(inputs), len(fallback.outputs)),
-            points[rows][:, fallback.inputs],
-            deviations,
+            lambda x: stored(x[:, places]).reshape(len(x), len(fallback.outputs)),
+            points[rows][:, columns],
+            deviations[columns],
             result.hessian is not None,
         )
-        moved = np.flatnonzero(np.isfinite(deviations))
+        moved = np.flatnonzero(np.isfinite(deviations[columns]))
         gradient = gradient[..., moved]
         self._refuse_failures(fallback, prices + gradient.sum(axis=2), points[rows], len(points))
         result.values[np.ix_(rows, fallback.outputs)] = prices
         hessian = None if hessian is None else hessian[..., moved[:, None], moved]
-        _put(result, rows, fallback.outputs, fallback.inputs[moved], gradient, hessian)
+        _put(result, rows, fallback.outputs, columns[moved], gradient, hessian)
 
     def _withhold(self, result: Derivatives, points: Array) -> None:
         """Set to NaN, with a warning, the Greeks that are not validated and cannot be bumped."""

@@ -115,6 +115,17 @@ def test_a_factor_that_the_usual_corners_hide_is_found(pricer, factors):
     assert rmse(book.predict(X), pricer(X)[:, None]) < 2 * book.error_
 
 
+@pytest.mark.parametrize("seed", range(20, 26))
+def test_a_kink_or_a_jump_near_the_centre_does_not_hide_between_priced_points(seed):
+    rng = np.random.default_rng(seed)
+    X = 100 * np.exp(0.05 * rng.normal(size=(2000, 1 + seed % 3 // 2)))
+    strike = 100 + 1.5 * rng.normal()
+    for pricer in lambda x: np.maximum(x[:, 0] - strike, 0), lambda x: 5.0 * (x[:, 0] > strike):
+        report = risk_report({"a": pricer}, X, today := np.full(X.shape[1], 100.0))
+        truth = pricer(X) - pricer(today[None])
+        assert rmse(report.pnl, truth[:, None]) < max(2 * report.error, 0.02 * truth.std())
+
+
 def test_the_scenario_at_the_var_is_priced_in_full():
     report = risk_report(TRADES, SCENARIOS[:3999], TODAY)
     assert report.var == pytest.approx(-np.sort(TOTAL[:3999])[39], rel=1e-12)
@@ -187,6 +198,23 @@ def test_greeks_by_trade_and_factor_match_the_pricers(saved):
         assert not delta.drop(columns=own).any(axis=None)
         gamma = found.gamma.loc[(0, name, own[0]), own[0]] - exact.gamma.loc[(0, own[0]), own[0]]
         assert abs(gamma) * moves.iloc[0] ** 2 < 0.05 * size
+
+
+def test_a_factor_that_a_trade_takes_twice_has_both_its_deltas():
+    X = 100 + np.random.default_rng(0).normal(size=(2000, 2))
+    book = BookSurrogate({"square": Trade(lambda x: x[:, 0] * x[:, 1], [1, 1])}).fit(X)
+    found = book.greeks([[100, 101], [100, 300]])
+    assert found.n_repriced == 1
+    assert_allclose(found.delta[:, 0], [[0, 202], [0, 600]], rtol=1e-4)
+    assert_allclose(found.gamma[:, 0, 1, 1], 2, rtol=1e-2)
+
+
+def test_measuring_the_noise_of_many_trades_leaves_calls_for_their_fits():
+    rng = np.random.default_rng(0)
+    noisy = Trade(lambda x: x[:, 0] + 0.1 * rng.normal(size=len(x)), [0])
+    X = 100 + rng.normal(size=(2000, 1))
+    book = BookSurrogate(dict.fromkeys(range(100), noisy), 1000).fit(X)
+    assert book.n_calls_ <= 1000 and np.median(np.abs(book.predict(X[:50]) - X[:50])) < 0.2
 
 
 @pytest.mark.parametrize("jump", [0, 10])

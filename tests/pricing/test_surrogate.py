@@ -143,11 +143,11 @@ def test_a_table_needs_no_pricer_and_refuses_what_it_cannot_vouch_for():
 
 def test_a_table_withholds_deltas_at_a_kink_but_not_for_noise():
     X, Z = spots(400, 1), np.linspace(95, 105, 400)[:, None]
-    # Off the centre, where the kernel can take the kink's own shape.
-    surrogate = Surrogate(None).fit(X, np.maximum(X[:, 0] - 102, 0))
+    grid = np.linspace(85, 115, 400)[:, None]  # in a gap between rows, a kink cannot be seen
+    surrogate = Surrogate(None).fit(grid, np.maximum(grid[:, 0] - 100, 0))
     with pytest.warns(RuntimeWarning, match="no pricer to bump"):
         delta = surrogate.greeks(Z).delta
-    assert np.nanmax(np.abs(delta - (Z > 102))) < 0.05 and np.isnan(delta).mean() < 0.5
+    assert np.nanmax(np.abs(delta - (Z > 100))) < 0.05 and np.isnan(delta).mean() < 0.5
     noisy = Surrogate(None).fit(X, call(X) + 0.02 * np.random.default_rng(1).normal(size=400))
     assert_allclose(noisy.greeks(Z).delta, black_scholes(Z, 100, 0.25, 1).delta, atol=0.01)
 

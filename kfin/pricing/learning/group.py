@@ -12,7 +12,7 @@ from kfin.arrays import Array, Indices, Mask
 from kfin.pricing.approximation import Fit
 from kfin.pricing.factors import FactorKinds
 from kfin.pricing.learning.error_model import ErrorModel
-from kfin.pricing.learning.jumps import misses_a_jump
+from kfin.pricing.learning.jumps import is_bimodal, misses_a_jump
 from kfin.pricing.learning.noise import split_error
 from kfin.pricing.learning.region import Part, Region
 from kfin.pricing.learning.shape import Shape
@@ -150,7 +150,8 @@ class Samples:
         if not self.tuned:
             return fit_shared(self.points, self.prices, self.discontinuous)
         model = KernelRegressor().fit(self.points, self.prices)
-        if len(self.points) >= _JUMP_POINTS and misses_a_jump(model, self.prices).all():
+        is_missed = len(self.points) >= _JUMP_POINTS and misses_a_jump(model, self.prices).all()
+        if is_missed or is_bimodal(self.prices):
             return KernelRegressor("exponential", regularization=0).fit(self.points, self.prices)
         return model
 

@@ -4,8 +4,9 @@ A leave-one-out error of a quarter of the prices' range shows a jump. A smooth k
 next to one, so its fit then takes the exponential kernel.
 
 Two points past a barrier, such as a made-up crash and a real one, can mask each other from that
-test. Least trimmed squares is the usual cure for masking: it fits a plane to the bulk of the
-points, from which those past the barrier stand out.
+test. A large jump then still shows as a gap in the sorted prices. Least trimmed squares is the
+usual cure for masking: it fits a plane to the bulk of the points, from which those past the
+barrier stand out.
 
 References
 ----------
@@ -29,6 +30,12 @@ def misses_a_jump(model: KernelRegressor, prices: Array, least: float = 0.0) -> 
     return np.abs(model.expansions_[0].residuals).max(axis=0) > np.maximum(
         JUMP * np.ptp(prices, axis=0), least
     )
+
+
+def is_bimodal(prices: Array) -> bool:
+    """Whether (n, 1) prices leave half their range empty, with at least two on each side."""
+    gaps = np.diff(np.sort(prices[:, 0]))[1:-1]
+    return bool(gaps.max(initial=0) > np.ptp(prices) / 2)
 
 
 def has_outliers(points: Array, prices: Array, least: float) -> Mask:

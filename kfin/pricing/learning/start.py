@@ -103,7 +103,7 @@ def price_opening(state: BookState, first: list[int] | None, trades: Indices) ->
 
 
 def find_noise(state: BookState, trades: Indices) -> None:
-    """Prices at near-duplicates differ only through noise, which is then measured."""
+    """Prices at near-duplicates differ only through noise, which half the budget may measure."""
     rows = state.rows
     prices = state.prices[trades]
     gaps = np.nan_to_num(np.abs(prices[:, rows.centre] - prices[:, rows.duplicate]))
@@ -111,8 +111,9 @@ def find_noise(state: BookState, trades: Indices) -> None:
     is_noisy = (gaps > _JITTER * ranges) & (gaps > 1e-6 * np.abs(prices[:, rows.centre]))
     state.noise[trades] = gaps * is_noisy
     scales = np.ptp(rows.points[[rows.centre, *rows.extremes]], axis=0) / 16
+    reserve = state.valuer.left // 2 + NOISE_CALLS
     for trade in trades[is_noisy]:
-        if state.layout.engine is None and state.valuer.left >= 4 * NOISE_CALLS:
+        if state.layout.engine is None and state.valuer.left >= reserve:
             inputs = state.layout.inputs[trade]
             price = state.valuer.pricer(state.tables[trade])
             centre = rows.points[rows.centre, inputs]

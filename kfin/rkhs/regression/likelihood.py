@@ -23,7 +23,7 @@ from itertools import accumulate, pairwise
 import numpy as np
 
 from kfin.arrays import Array
-from kfin.rkhs.regression.metric import Block, Metric
+from kfin.rkhs.regression.metric import MOST_CURVATURE, Block, Metric
 from kfin.rkhs.regression.solvers import System
 
 RIDGE_FLOOR = 1e-12  # below it, rounding swamps the likelihood's gradient
@@ -103,7 +103,8 @@ class Hyperparameters:
         spare_ridge = max(system.ridge - RIDGE_FLOOR, RIDGE_FLOOR)
         ridge = min(RIDGE_FLOOR + spare_ridge * raising, RIDGE_CEILING)
         if position.any():
-            curvatures = (curving * curvatures * self.curvatures / radii).tolist()
+            relative = np.minimum(curving * curvatures * self.curvatures, MOST_CURVATURE)
+            curvatures = (relative / radii).tolist()
             terms = zip(system.lifted.starts, sizes, curvatures, weights.tolist(), strict=True)
             blocks = [Block(stacked[a : a + size - 1], k, w) for a, size, k, w in terms]
             metric = Metric(system.metric.kernel, blocks)

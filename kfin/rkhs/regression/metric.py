@@ -29,6 +29,10 @@ from kfin.rkhs import loops
 from kfin.rkhs.kernels import WIDE, gram, kernel_number, plain
 from kfin.storage import storable
 
+# The most that κ|u| is at a typical point. With more, the kernel can take the shape of a kink or a
+# jump at the data's centre, and leave-one-out errors no longer show where it really lies.
+MOST_CURVATURE = 3.0
+
 
 def typical_length(X: Array, transform: Array) -> float:
     """The root mean square of |A x|, or 1 if that is 0."""
@@ -101,6 +105,10 @@ class Metric:
             entries = (block.transform != 0).sum(axis=1)
             learned += entries @ np.minimum(1, 10 * lengths / lengths.max())
         return math.exp(1.5 * learned / count)
+
+    def relative_curvature(self, X: Array) -> float:
+        """The largest κ|u| of its blocks, at the typical row of X."""
+        return max(block.curvature * typical_length(X, block.transform) for block in self.blocks)
 
     def scaled(self, factor: float, curving: float = 1.0) -> Self:
         """The same shape with a length scale `factor` times shorter, `curving` times as curved."""

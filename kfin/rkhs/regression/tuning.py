@@ -27,6 +27,7 @@ import numpy as np
 
 from kfin.parallel import one_blas_thread
 from kfin.rkhs.regression.likelihood import RIDGE_CEILING, RIDGE_FLOOR
+from kfin.rkhs.regression.metric import MOST_CURVATURE
 from kfin.rkhs.regression.samples import Samples, Trend
 from kfin.rkhs.regression.solvers import ROUNDING, Solution, System, project
 from kfin.rkhs.regression.structures import (
@@ -203,7 +204,10 @@ def _line_search(
                 moved = min(max(moved * ridge**power, ROUNDING), RIDGE_CEILING)
                 if moved == best.ridge:
                     break
-            trial = System(best.metric.scaled(scale**power, curvature**power), moved, best.samples)
+            metric = best.metric.scaled(scale**power, curvature**power)
+            if curvature**power > 1 and metric.relative_curvature(best.samples.X) > MOST_CURVATURE:
+                break
+            trial = System(metric, moved, best.samples)
             if not trial.risk < 0.99 * best.risk:
                 break
             best = trial
