@@ -1,11 +1,12 @@
-"""Random points: evenly spread ones, and independent ones."""
+"""Points that are evenly spread (Sobol, farthest-point sampling), and independent ones."""
 
 import numpy as np
 from scipy.special import ndtri
 from scipy.stats import qmc
 
-from kfin.arrays import Array
+from kfin.arrays import Array, Indices
 from kfin.compiled import compiled
+from kfin.rkhs.kernels import squared_distances
 
 _COMPILED_DRAWS = 10_000  # for fewer, handing the generator to numba costs more than it saves
 
@@ -19,6 +20,16 @@ def normal_points(count: int, dimension: int, rng: np.random.Generator) -> Array
     """Evenly spread standard normal points."""
     uniform = uniform_points(count, dimension, rng)
     return ndtri(uniform + 2.0**-31)  # Sobol points are multiples of 2**-30, zero included
+
+
+def farthest_points(candidates: Array, taken: Array, count: int) -> Indices:
+    """Up to `count` rows of `candidates`, each the farthest from those before and from `taken`."""
+    gaps = squared_distances(candidates, taken).min(axis=1)
+    chosen: list[int] = []
+    while len(chosen) < count and gaps.max() > 0:
+        chosen.append(int(gaps.argmax()))
+        gaps = np.minimum(gaps, np.square(candidates - candidates[chosen[-1]]).sum(axis=1))
+    return np.array(chosen, np.intp)
 
 
 def standard_normals(count: int, dimension: int, rng: np.random.Generator) -> Array:

@@ -11,7 +11,7 @@ from kfin import BookSurrogate, Trade, risk_report
 from kfin.finance.black_scholes import black_scholes
 from kfin.finance.tail import expected_shortfall, value_at_risk
 from kfin.pricing import example_book, example_market, pricer_greeks
-from kfin.pricing.learning.acquisition import Candidates
+from kfin.pricing.learning.acquisition import Candidates, with_exploration
 from kfin.pricing.learning.error_model import ErrorModel
 
 PRICES = kfin.load_dataset("us20").iloc[-500:, :4]
@@ -124,6 +124,18 @@ def test_a_kink_or_a_jump_near_the_centre_does_not_hide_between_priced_points(se
         report = risk_report({"a": pricer}, X, today := np.full(X.shape[1], 100.0))
         truth = pricer(X) - pricer(today[None])
         assert rmse(report.pnl, truth[:, None]) < max(2 * report.error, 0.02 * truth.std())
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_exploration_fills_a_gap_that_a_perfect_fit_bridges(seed):
+    rng = np.random.default_rng(seed)
+    X = rng.uniform(-1, 1, (2000, 1))
+    priced = np.r_[np.linspace(-1, -0.2, 20), np.linspace(0.4, 1, 20)][:, None]
+    (line,) = kfin.KernelRegressor().fit(priced, 3 * priced[:, 0]).expansions_
+    rows = with_exploration(np.arange(8), 1 / 2, ErrorModel(X, line), X, rng)
+    assert_array_equal(rows[:4], np.arange(4))
+    assert len(rows) == 8
+    assert np.all((X[rows[4:]] > -0.2) & (X[rows[4:]] < 0.4))
 
 
 def test_the_scenario_at_the_var_is_priced_in_full():

@@ -3,6 +3,9 @@
 The scenario is taken whose price would cut the mean posterior variance of all of them most. The
 cost grows as the square of their number, so a pool drawn by importance sampling stands for them.
 
+A smooth fit can bridge a jump that lies in a gap between its points, and show no error there. So a
+share of each batch explores instead, as in an ε-greedy rule: it fills the widest gaps.
+
 References
 ----------
 Cohn, Ghahramani and Jordan (1996), Active learning with statistical models.
@@ -15,9 +18,11 @@ import numpy as np
 
 from kfin.arrays import Array, Indices
 from kfin.pricing.learning.error_model import ErrorModel
+from kfin.rkhs.points import farthest_points
 
 _POOL = 320  # candidates in one choice
 _BY_DISTANCE = 1.5  # power of a squared radius in a row's chance: far ones hold most of the error
+_GAP_CANDIDATES = 12  # random scenarios for each that explores, so that only common gaps count
 
 
 class Proposal(NamedTuple):
@@ -86,6 +91,18 @@ def space_filling(scenarios: Array, count: int, rng: np.random.Generator) -> Ind
     """The rows to price first, when nothing is known of the function."""
     weights = np.ones(len(scenarios))
     return Candidates.draw(ErrorModel(scenarios), scenarios, None, weights, rng).propose(count).rows
+
+
+def with_exploration(
+    rows: Indices, share: float, model: ErrorModel, scenarios: Array, rng: np.random.Generator
+) -> Indices:
+    """`rows`, with the last `share` of them replaced by scenarios that are far from all priced points."""
+    count = int(share * len(rows) + rng.random())  # rounded at random, as batches are small
+    if not count:
+        return rows
+    pool = rng.integers(len(scenarios), size=_GAP_CANDIDATES * count)
+    explored = pool[farthest_points(model.places(scenarios[pool]), model.priced, count)]
+    return np.append(rows[: len(rows) - len(explored)], explored)
 
 
 def share_out(proposals: Sequence[Proposal], count: int) -> list[Indices]:

@@ -4,7 +4,8 @@ With thousands of scenarios the tail is too large to price, so the fits must be 
 
 1. Spread a few scenarios over each trade's factors, and add those where a barrier would be hit.
 2. In rounds, each trade proposes scenarios by integrated variance reduction (`acquisition`), with
-   more weight near the VaR. The largest gains of all are priced, until the error is small enough.
+   more weight near the VaR. The largest gains of all are priced, with a share that explores, until
+   the error is small enough before and after a round that only explores.
 3. Price the scenarios next to the VaR, which is one scenario's loss.
 
 References
@@ -20,7 +21,13 @@ from itertools import combinations
 import numpy as np
 
 from kfin.arrays import Array, Indices, Mask
-from kfin.pricing.learning.acquisition import Candidates, Proposal, share_out, space_filling
+from kfin.pricing.learning.acquisition import (
+    Candidates,
+    Proposal,
+    share_out,
+    space_filling,
+    with_exploration,
+)
 from kfin.pricing.learning.error_model import SAFETY
 from kfin.pricing.learning.goal import Batch, Goal
 from kfin.pricing.learning.group import MOST_FITTED, Group
@@ -34,6 +41,7 @@ _FIRST_SHARE = 0.6  # of the budget, at most, for the first fits
 _CURVED_FACTORS = 10  # a first fit has a point for each factor, and two for up to this many
 _SPARE_POINTS = 5  # that a first fit has beyond those
 _GROWTH = 0.2  # a round adds this share to all trades' points, and at most doubles one trade's
+_EXPLORING = 1 / 4  # of a round; and all of one that tests whether the fits are accurate
 _NEAR_VAR_SHARE = 0.05  # of the budget is kept for the scenarios that decide the VaR,
 _NEAR_VAR_ROUNDS = 4  # in so many rounds,
 _NEAR_VAR_ROWS = 30  # of at most so many scenarios
@@ -114,7 +122,12 @@ class ByTrade:
             values = state.values()
             proposals, variance = self._proposals(values, count)
             is_accurate = SAFETY * np.sqrt(variance) <= self.goal.allowed_error(values)
-            wanted = self._cells(share_out(proposals, count))
+            share = 1 if is_accurate else _EXPLORING
+            rows = [
+                with_exploration(own, share, group.errors, group.features(self.scenarios), self.rng)
+                for group, own in zip(state.unfinished, share_out(proposals, count), strict=True)
+            ]
+            wanted = self._cells(rows)
             if (was_accurate and is_accurate) or not wanted.any():
                 return
             was_accurate = is_accurate

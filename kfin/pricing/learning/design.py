@@ -15,7 +15,7 @@ from scipy.special import ndtri
 from kfin.arrays import Array
 from kfin.pricing.learning.shape import SURVEYED, Shape
 from kfin.rkhs.kernels import expand, gram
-from kfin.rkhs.points import uniform_points
+from kfin.rkhs.points import farthest_points, uniform_points
 from kfin.rkhs.scaling import Scaling
 
 DESIGNS = ("wide", "random", "clustering", "discrepancy")
@@ -78,14 +78,8 @@ def _far_apart(scores: Array, count: int) -> Array:
     """Farthest-point sampling of the outlying rows, starting from the centre."""
     norms = np.einsum("nd,nd->n", scores, scores)
     outlying = min(int(_OUTER_SHARE * len(scores)), SURVEYED)
-    outer = np.argsort(-norms, kind="stable")[: max(count, outlying)]
-    scores = scores[outer]
-    gaps = norms[outer]
-    chosen: list[int] = []
-    while len(chosen) < count and gaps.max() > 0:
-        chosen.append(int(gaps.argmax()))
-        gaps = np.minimum(gaps, ((scores - scores[chosen[-1]]) ** 2).sum(axis=1))
-    return scores[chosen]
+    outer = scores[np.argsort(-norms, kind="stable")[: max(count, outlying)]]
+    return outer[farthest_points(outer, np.zeros_like(outer[:1]), count)]
 
 
 def _herd(points: Array, count: int) -> list[int]:

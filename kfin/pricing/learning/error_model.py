@@ -4,10 +4,11 @@ The error is modelled as a Gaussian process that vanishes at the priced points:
 
 .. math:: \operatorname{Var} e(x) = s^2(x)\,\big[k(x, x) - k(x, X) K^{-1} k(X, x)\big].
 
-Two things differ from the textbook's. The kernel is a fixed Matérn, on the axes along which the
+Three things differ from the textbook's. The kernel is a fixed Matérn, on the axes along which the
 fit's gradient changes, because a kernel that was tuned on the same points is too sure of itself.
-And the amplitude :math:`s^2(x)` is local: an inverse-distance mean of the squared leave-one-out
-residuals, each over its own variance.
+The amplitude :math:`s^2(x)` is local: an inverse-distance mean of the squared leave-one-out
+residuals, each over its own variance. And since those understate the errors far out, it grows as
+:math:`\sqrt{1 + r^2}`, at :math:`r` root mean square radii from the scenarios' centre.
 
 Close points on each side of a jump hide it from those residuals. So for a fit with jumps the
 variance is at least Yamamoto's: the kriging weights times the squared steps in price.
@@ -30,10 +31,10 @@ from kfin.rkhs.regression.expansion import Expansion
 from kfin.rkhs.regression.shared import gradient_axes
 from kfin.rkhs.scaling import Scaling
 
-SAFETY = 1.4  # from a measured root mean square error to a bound that holds about 19 times in 20
+SAFETY = 1.4  # from a modelled root mean square error to a bound that holds 9 times in 10 or more
+NUGGET = 1e-6  # as a share of the process's variance
 
 _LENGTH = 5.0  # the length scale, in root mean square radii of the scenarios; 3 to 6 do alike
-_NUGGET = 1e-6  # as a share of the process's variance
 _TREND_VARIANCE = 0.1  # of the process's linear part, beside 1 for its curved one
 _LEAST_AXIS = 0.007  # of the longest axis, squared: a factor that seems idle is still explored
 _TREND_SHARE = 0.05  # a factor that is steep but linear still counts for this much
@@ -47,7 +48,10 @@ class ErrorModel:
     Its methods take the fit's leave-one-out `residuals`, for one output or for any sum of them.
     """
 
-    def __init__(self, scenarios: Array, fit: Expansion | None = None) -> None:
+    def __init__(
+        self, scenarios: Array, fit: Expansion | None = None, nugget: float = NUGGET
+    ) -> None:
+        self.nugget = nugget
         scaling = Scaling.of(scenarios)
         self.centre = scaling.mean
         self.has_jumps = fit is not None and fit.metric.kernel == "exponential"
@@ -58,7 +62,7 @@ class ErrorModel:
             self.axes = self.axes @ axes * np.sqrt(np.sqrt(shares) + _LEAST_AXIS / len(shares))
         self.axes /= np.sqrt(self.squared_radii(scenarios).mean()) or 1.0
         if fit is not None:
-            self.priced = self._places(fit.left_out())
+            self.priced = self.places(fit.left_out())
             lower = lapack.dpotrf(self._kernel(self.priced), lower=True, clean=True)[0]
             self.whitener = lapack.dtrtri(lower, lower=True)[0]
             self.precisions = np.vecdot(self.whitener.T, self.whitener.T)
@@ -67,7 +71,7 @@ class ErrorModel:
 
     def squared_radii(self, points: Array) -> Array:
         """The squared distances of (R, K) points from the centre, which average 1."""
-        places = self._places(points)
+        places = self.places(points)
         return np.vecdot(places, places)
 
     def variances(self, points: Array, residuals: Array) -> Array:
@@ -77,7 +81,7 @@ class ErrorModel:
 
     def covariance(self, points: Array, residuals: Array | None = None) -> Array:
         """The (R, R) posterior covariance, from (n,) residuals; with none, the prior."""
-        covariance = self._kernel(self._places(points))
+        covariance = self._kernel(self.places(points))
         if residuals is not None and len(points):
             explained, left, variances = self._posterior(points, residuals[:, None])
             covariance -= explained.T @ explained
@@ -85,24 +89,24 @@ class ErrorModel:
             covariance *= np.outer(sizes, sizes)
         return covariance
 
-    def _places(self, points: Array) -> Array:
+    def places(self, points: Array) -> Array:
+        """(R, K) points in the kernel's coordinates, as the `priced` ones are."""
         return (points - self.centre) @ self.axes
 
     def _posterior(self, points: Array, residuals: Array) -> tuple[Array, Array, Array]:
         """The whitened kernel between the priced points and these, the variance that it leaves at
         unit amplitude, and the (R, Q) variances."""
-        places = self._places(points)
+        places = self.places(points)
         squared_radii = np.vecdot(places, places)
         explained = self.whitener @ self._kernel(self.priced, places)
-        prior = 2 + _NUGGET + _TREND_VARIANCE * squared_radii
-        left = np.maximum(prior - np.einsum("pn,pn->n", explained, explained), _NUGGET)
+        prior = 2 + self.nugget + _TREND_VARIANCE * squared_radii
+        left = np.maximum(prior - np.einsum("pn,pn->n", explained, explained), self.nugget)
         closeness = 1 / (squared_distances(places, self.priced) + 1e-4)
         closeness *= closeness
         standardised = residuals**2 * self.precisions[:, None]
         amplitudes = closeness @ standardised / closeness.sum(axis=1, keepdims=True)
         if not self.has_jumps:
             amplitudes += _GLOBAL_SHARE * (standardised.mean(axis=0) - amplitudes)
-        # Residuals understate the errors far out.
         variances = amplitudes * (left * np.sqrt(1 + squared_radii))[:, None]
         if self.has_jumps:
             weights = explained.T @ self.whitener
@@ -119,7 +123,7 @@ class ErrorModel:
         )
         values += 1 + _TREND_VARIANCE * (left @ other.T)
         if right is None:
-            values.flat[:: len(values) + 1] += _NUGGET
+            values.flat[:: len(values) + 1] += self.nugget
         return values
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from kfin.arrays import Array, Indices, Mask
 from kfin.pricing.approximation import Fit
 from kfin.pricing.factors import FactorKinds
-from kfin.pricing.learning.error_model import ErrorModel
+from kfin.pricing.learning.error_model import NUGGET, ErrorModel
 from kfin.pricing.learning.jumps import is_bimodal, misses_a_jump
 from kfin.pricing.learning.noise import split_error
 from kfin.pricing.learning.region import Part, Region
@@ -21,6 +21,7 @@ from kfin.rkhs.regression.shared import fit_shared
 
 MOST_FITTED = 1000  # points in one fit, whose cost grows as their cube
 
+_EXACT_NUGGET = 1e-8  # with more, a batch on one factor crowds around points that are priced
 _JUMP_POINTS = 25  # with fewer, a tuned fit often has large errors without a jump
 _GRADIENT_TOLERANCE = 0.02  # of a trade's standard deviation, over a typical distance
 
@@ -69,7 +70,8 @@ class Group:
         """Take a fit, for use in the (N, D) scenarios."""
         (expansion,) = model.expansions_
         self.model = model
-        self.errors = ErrorModel(self.features(scenarios), expansion)
+        nugget = _EXACT_NUGGET if self.tuned and not self.noisy else NUGGET
+        self.errors = ErrorModel(self.features(scenarios), expansion, nugget)
         self.residuals = expansion.residuals
         if self.tuned:  # or a trade with many factors and few points would seem done
             self.residuals = self.residuals * expansion.metric.optimism(len(self.residuals))
