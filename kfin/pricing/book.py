@@ -38,9 +38,10 @@ class BookSurrogate(Model):
     """Every trade's value and Greeks in any scenario, from at most 100 valuations a trade.
 
     Each trade is fitted on its own factors, by active learning: the next calls go where they should
-    cut the error of the book's PnL most, above all in its losing tail, until a hold-out set shows
-    that error to be within the tolerance. Fitting again learns new and changed trades afresh. The
-    others keep their fits on the same scenarios, and start from their stored prices on new ones.
+    cut the error of the book's PnL most, above all in its losing tail, until that error is within
+    the tolerance, before and after a batch that tests it. Fitting again learns new and changed
+    trades afresh. The others keep their fits on the same scenarios. On new ones they start from
+    their stored prices, except behind an `Engine`, which prices whole scenarios.
 
     Parameters
     ----------
@@ -56,6 +57,7 @@ class BookSurrogate(Model):
         A file that keeps every paid call, for this and later processes.
     tolerance : float, optional
         The error at which it stops, as a share of the PnL's standard deviation; by default 0.003.
+        Separate pricers are learned to 0.005 or less, which keeps VaR and shortfall within 1%.
     kinds : dict, optional
         ``{column: "price", "volatility", "rate" or "discrete"}``, where the values do not show it.
 
@@ -63,7 +65,7 @@ class BookSurrogate(Model):
     ----------
     error_ : float
         A bound on the root mean square error of the book's value, in scenarios like the fitted
-        ones that were not priced. It holds about 19 times in 20.
+        ones that were not priced. It holds about 9 times in 10.
     names_, desks_ : list
         The trades, in the order of the results, and their desks.
     n_calls_ : int

@@ -75,7 +75,8 @@ def risk_report(
         those of the attribution test.
     tolerance : float, optional
         The root mean square error allowed in the PnL, as a share of its standard deviation. By
-        default 0.05 if the tail is priced in full, and otherwise 0.003.
+        default 0.05 if the tail is priced in full, and otherwise 0.003. In that case separate
+        pricers are learned to 0.005 or less, since the figures rest on their fits.
     var_level, shortfall_level : float
         The two confidence levels.
     weights : (N,), optional

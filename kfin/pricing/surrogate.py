@@ -37,7 +37,7 @@ from kfin.storage import storable
 
 _LEAST_BUDGET = 20
 _FEWEST_SCENARIOS = 4
-_STRAY = 3  # times the fit's error: a gap from its best points that shows another pricer
+_CONTRADICTION = 3  # times the fit's error: a gap from its best points that shows another pricer
 
 
 @storable(omit=("pricer", "cache", "version"))
@@ -47,7 +47,8 @@ class Surrogate(Model):
     `fit` measures the pricer's noise, finds the active inputs of each of several outputs, prices
     a design, refines it where the fit fails, and measures the error on scenarios that the fit never
     sees. Afterwards a scenario goes to the real pricer if it lies beyond the priced points, or next
-    to one that the fit missed by more than `tolerance` when it was left out. No call is made twice.
+    to one that the fit missed by more than `tolerance` when it was left out. Stored prices are
+    reused, apart from the spot check of a pricer that may have changed.
 
     Parameters
     ----------
@@ -348,14 +349,14 @@ class Surrogate(Model):
         table = self.calls_
         source = Source.of(self.pricer, self.version, len(self.deviations_))
         is_new = table.source is None or table.source.pricer != source.pricer
-        if is_new and not len(table) and self._strays(source.pricer):
+        if is_new and not len(table) and self._contradicts_fit(source.pricer):
             raise ValueError(OTHER_PRICER)
         with Valuer(n_jobs=self.n_jobs, cache=self.cache) as valuer:
             if not confirm(valuer, [source], [table])[0]:
                 raise ValueError(OTHER_PRICER)
             yield valuer
 
-    def _strays(self, pricer: Pricer) -> bool:
+    def _contradicts_fit(self, pricer: Pricer) -> bool:
         """Whether the pricer contradicts the fit at its most accurate points.
 
         It replaces the spot check when no prices are stored, as after a fit to a table.
@@ -367,6 +368,6 @@ class Surrogate(Model):
         prices = call_pricer(pricer, points, allow_nan=True)
         if prices.shape != fitted.shape or failed_rows(prices).all():
             return True
-        allowed = np.minimum(_STRAY * self.error_, self.tolerance_ + self.error_)
+        allowed = np.minimum(_CONTRADICTION * self.error_, self.tolerance_ + self.error_)
         gaps = np.nanmedian(np.abs(prices - fitted), axis=0)
         return bool(np.any(gaps > allowed + 1e-6 * np.abs(fitted).max(axis=0)))

@@ -252,30 +252,30 @@ def add_gram(
 
 
 @_reordered
-def _pull_apart(coordinate: float, row: Array, forces: Array, pulls: Array) -> float:
-    """The gradient in one coordinate: return one point's, and add its partners' to `pulls`."""
+def _coordinate_gradient(coordinate: float, row: Array, factors: Array, partners: Array) -> float:
+    """The gradient in one coordinate: return one point's, and add the others' to `partners`."""
     total = 0.0
-    for j in range(len(forces)):
-        pull = (coordinate - row[j]) * forces[j]
-        total += pull
-        pulls[j] -= pull
+    for j in range(len(factors)):
+        term = (coordinate - row[j]) * factors[j]
+        total += term
+        partners[j] -= term
     return total
 
 
 @_reordered
-def _share_loads(
-    height: float, heights: Array, loads: Array, values: Array, forces: Array, by_height: Array
+def _height_gradient(
+    height: float, heights: Array, adjoint: Array, values: Array, factors: Array, by_height: Array
 ) -> float:
     """Return the gradient in one point's height, and add its partners' to `by_height`.
 
-    `forces` come in as f'(s), and leave as the factors on each pair's difference of places.
+    `factors` come in as f'(s), and leave as the factors on each pair's difference of places.
     """
     total = 0.0
     for j in range(len(values)):
-        load = 2.0 * loads[j]
-        total += load * values[j] * heights[j]
-        by_height[j] += load * values[j] * height
-        forces[j] *= 2.0 * load * height * heights[j]
+        twice = 2.0 * adjoint[j]
+        total += twice * values[j] * heights[j]
+        by_height[j] += twice * values[j] * height
+        factors[j] *= 2.0 * twice * height * heights[j]
     return total
 
 
@@ -284,25 +284,25 @@ def gram_pullback(
     kernel: int,
     places: Array,
     heights: Array,
-    loads: Array,
+    adjoint: Array,
     work: Array,
     out: Array,
     by_height: Array,
 ) -> None:
-    """Add the gradient of Σᵢⱼ loadsᵢⱼ Kᵢⱼ in the places to `out`, in the heights to `by_height`.
+    """Add the gradient of Σᵢⱼ adjointᵢⱼ Kᵢⱼ by place to `out`, and by height to `by_height`.
 
-    This is reverse-mode differentiation of `add_gram`. `loads` is a lower triangle, and `work` has
-    two rows.
+    This is reverse-mode differentiation of `add_gram`. `adjoint` is a lower triangle, and `work`
+    has two rows.
     """
     for i in range(len(heights)):
         values = work[0][:i]
-        forces = work[1][:i]
+        factors = work[1][:i]
         _distances(places, i, places, values)
         for j in range(i):
-            forces[j] = values[j]
+            factors[j] = values[j]
         for order in range(len(work)):
             profile(kernel, order, work[order][:i])
-        own = _share_loads(heights[i], heights, loads[i], values, forces, by_height)
-        by_height[i] += own + 2.0 * loads[i, i] * heights[i]
+        own = _height_gradient(heights[i], heights, adjoint[i], values, factors, by_height)
+        by_height[i] += own + 2.0 * adjoint[i, i] * heights[i]
         for a in range(len(places)):
-            out[a, i] += _pull_apart(places[a, i], places[a], forces, out[a])
+            out[a, i] += _coordinate_gradient(places[a, i], places[a], factors, out[a])

@@ -96,7 +96,7 @@ def space_filling(scenarios: Array, count: int, rng: np.random.Generator) -> Ind
 def with_exploration(
     rows: Indices, share: float, model: ErrorModel, scenarios: Array, rng: np.random.Generator
 ) -> Indices:
-    """`rows`, with the last `share` of them replaced by scenarios that are far from all priced points."""
+    """`rows`, with the last `share` of them replaced by scenarios far from every priced point."""
     count = int(share * len(rows) + rng.random())  # rounded at random, as batches are small
     if not count:
         return rows

@@ -1,12 +1,14 @@
 """Designs of experiment: where to call one pricer before anything is known of it.
 
-The paper's three choose among the scenarios: at random, by k-means, or by kernel herding, which
-lowers the kernel discrepancy greedily. Ours is a Sobol design on the scenarios' normal scores that
-is wider than they are, because a kernel fit is worst at the edge of its points.
+LeFloch et al. choose among the scenarios at random, by k-means, or by kernel herding, which
+lowers the kernel discrepancy greedily. Ours is a Sobol design on the scenarios' normal scores
+that is wider than they are, because a kernel fit is worst at the edge of its points.
 
 References
 ----------
 Chen, Welling and Smola (2010), Super-samples from kernel herding.
+LeFloch, Mercier and Miryusupov (2024), Extrapolation and generative algorithms for three
+applications in finance.
 """
 
 import numpy as np

@@ -1,8 +1,11 @@
 """Tell an isolated failure of a pricer from a whole region in which it fails.
 
-A pricer that fails in a whole region, as once a barrier is hit, may hide any loss there. Only an
-isolated failure can be passed over: one that lies among priced points, and whose nearest scenarios
-were priced too.
+A pricer that fails in a whole region, as once a barrier is hit, may hide any loss there. So a
+failed scenario is passed over only if it meets two tests:
+
+1. Its two nearest neighbours among the scenarios were priced without failing.
+2. It lies in the convex hull of the priced scenarios, so that its estimate is an interpolation.
+   Non-negative least squares decides that.
 """
 
 import numpy as np
@@ -12,13 +15,13 @@ from kfin.arrays import Array, Indices
 from kfin.rkhs.scaling import standardised
 
 _NEIGHBOURS = 2  # of a failed scenario, which are priced to see if the failure is a region's
-_MOST_FOLLOWED = 12  # failures of one trade in a batch, or factors of a made-up point
+_MOST_FOLLOWED = 12  # failures of one trade in a batch, or factors of a synthetic point
 
 
 def follow_up_rows(points: Array, count: int, failed: Indices) -> Indices:
     """The scenarios to price after failures. They are the first `count` of the (M, K) points.
 
-    A made-up point may simply be invalid, so each factor's real extreme on its side is tried.
+    A synthetic point may simply be invalid, so each factor's real extreme on its side is tried.
     """
     standard = standardised(points)
     rows = []

@@ -1,7 +1,17 @@
-"""The stopping rule of a book's active learning: its tolerance, and the scenarios to price.
+"""What a book's active learning aims at: its stopping tolerance, and the scenarios to price.
 
-A scenario is priced if its estimated PnL is within a few standard errors of those that decide the
-VaR or the shortfall (see `Goal.scores`).
+The fits are accurate enough when the error of the book's PnL is within a share of its standard
+deviation. Scenarios are ranked by the U function of AK-MCS,
+
+    U = |estimated PnL - threshold| / posterior standard deviation,
+
+and those with a small U are priced, since they may lie on the other side. Our threshold is not
+fixed: it is the edge of the scenarios that decide the VaR or the shortfall, as now estimated.
+
+References
+----------
+Echard, Gayton and Lemaire (2011), AK-MCS: an active learning reliability method combining Kriging
+and Monte Carlo simulation.
 """
 
 from dataclasses import dataclass
@@ -61,7 +71,7 @@ class Goal:
         return float(self.tolerance * values.sum(axis=0).std() + negligible_error(values))
 
     def scores(self, values: Array, variances: Array) -> Array:
-        """(N,): each scenario's distance from those to be priced, in standard errors.
+        """The (N,) values of U: standard errors between a scenario and those to be priced.
 
         It is -inf for those themselves, and inf where the error is too small to matter.
         """

@@ -1,6 +1,13 @@
-"""Trades that share their factors and one Gaussian process, during active learning.
+"""One Gaussian process of a book during active learning, with its data and its error model.
 
-A tuned group is one trade with a full `KernelRegressor`. Any other uses the quicker `fit_shared`.
+A group is the trades that one process fits. There are two kinds:
+
+- A tuned group is one trade, whose kernel and metric are learned by marginal likelihood
+  (`KernelRegressor`). This is accurate, and takes a search at each refit.
+- In any other, trades with the same factors are outputs of one kernel matrix (`fit_shared`). This
+  is quick, and good enough to rank scenarios whose tail will be priced anyway.
+
+The posterior variances come from `error_model`. A group ends as a `Fit`, which can be saved.
 """
 
 from dataclasses import dataclass, field, replace

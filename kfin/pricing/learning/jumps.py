@@ -3,7 +3,7 @@
 A leave-one-out error of a quarter of the prices' range shows a jump. A smooth kernel oscillates
 next to one, so its fit then takes the exponential kernel.
 
-Two points past a barrier, such as a made-up crash and a real one, can mask each other from that
+Two points past a barrier, such as a synthetic crash and a real one, can mask each other from that
 test. A large jump then still shows as a gap in the sorted prices. Least trimmed squares is the
 usual cure for masking: it fits a plane to the bulk of the points, from which those past the
 barrier stand out.

@@ -9,8 +9,13 @@
    they take the place of up to a quarter of the design.
 5. Test the largest errors for a feature that is too narrow for any region to exclude (`spikes`).
 
-The paper's designs stop after step 3. A book has its own `loop`, since it needs the tail of a total
-and not every price to a tolerance.
+The designs of LeFloch et al. stop after step 3. A book has its own `loop`, since it needs the tail
+of a total and not every price to a tolerance.
+
+References
+----------
+LeFloch, Mercier and Miryusupov (2024), Extrapolation and generative algorithms for three
+applications in finance.
 """
 
 from dataclasses import dataclass

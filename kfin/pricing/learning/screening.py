@@ -92,21 +92,28 @@ def with_unprobed(active: Mask, scenarios: Array) -> Mask:
 
 
 def _search(task: Screening, found: Mask, unsettled: Mask) -> Search:
-    """Each pair is walked with the known factors held still, until that finds nothing more."""
+    """Bisect the path of each pair of probes, and mark the active inputs in `found`.
+
+    One factor can mask another, as past a barrier. So for a lone output, a pair of corners is
+    bisected again with the known factors held still, until that finds nothing more.
+    """
+    has_several_outputs = len(found) > 1
     for number, (start, end) in enumerate(task.pairs):
+        is_corners = number > 0
         if number >= _USUAL_PAIRS and found.any():
             break
         while len(columns := np.flatnonzero(~found.all(axis=0) & (start != end))):
             before = found.sum()
-            yield from _walk(task, number, columns, found, unsettled)
-            if number and len(found) > 1 and found.sum() == before:
-                return  # several outputs hold nothing still, so the walk back would show no more
-            if number == 0 or len(found) > 1 or found.sum() == before:
+            yield from _bisect(task, number, columns, found, unsettled)
+            found_more = found.sum() > before
+            if is_corners and has_several_outputs and not found_more:
+                return  # several outputs hold nothing still, so the way back would show no more
+            if not is_corners or has_several_outputs or not found_more:
                 break
     unsettled[:] = False
 
 
-def _walk(task: Screening, number: int, columns: Indices, found: Mask, unsettled: Mask) -> Search:
+def _bisect(task: Screening, number: int, columns: Indices, found: Mask, unsettled: Mask) -> Search:
     """Bisect the path of one pair, and mark in `found` the `columns` that change the price.
 
     A failed price counts as a change, except between the two ends of a pair of corners.

@@ -1,4 +1,11 @@
-"""Before a book's loop: its budget in calls, its first batch, and the noise that this shows."""
+"""The initial design of a book's active learning, and what must be settled before it.
+
+1. Turn the user's budget of trade valuations into pricer calls (`Budget`).
+2. Choose between learning by whole scenarios and by trade, and for the former the first scenarios
+   (`first_batch`). If the budget covers them all, they are all priced.
+3. Price those and today (`price_opening`).
+4. Find the trades with Monte Carlo noise, by pricing one point twice (`find_noise`).
+"""
 
 from typing import NamedTuple
 

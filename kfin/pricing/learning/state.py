@@ -26,11 +26,11 @@ _POWER_STEPS = 5  # of an iteration for the signs of the first principal compone
 
 
 class Rows(NamedTuple):
-    """All `points` that may be priced: `size` scenarios, and then made-up ones.
+    """All `points` that may be priced: `size` scenarios, and then synthetic ones.
 
     Those are the scenarios' centre, two extremes, a near-duplicate of the centre that shows noise,
-    and today, if it is given. The last two are never fitted on. In the extremes each factor is at
-    one end of its range, in the direction of the first principal component: a crash and a rally.
+    and today, if it is given. No batch trains a fit on the last two. In the extremes each factor is
+    at one end of its range, along the first principal component: a crash and a rally.
     """
 
     points: Array
@@ -48,13 +48,13 @@ class Rows(NamedTuple):
         is_free = low < high
         is_free[list(kinds.levels)] = False
         centre = scenarios.mean(axis=0)
-        made_up = [
+        synthetic = [
             centre,
             np.where(rises, low, high),
             np.where(rises, high, low),
             centre + _NUDGE * scenarios.std(axis=0),
         ]
-        parts = [scenarios, np.where(is_free, made_up, scenarios[0])]
+        parts = [scenarios, np.where(is_free, synthetic, scenarios[0])]
         return cls(np.vstack(parts if today is None else [*parts, today]), len(scenarios))
 
     @property

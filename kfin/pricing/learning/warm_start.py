@@ -1,7 +1,7 @@
 """Warm starts: what a book's last fit gives the next, for each trade that has not changed.
 
 On the same scenarios and settings, the trade keeps its fit. Otherwise it starts from its known
-factors, and from those of its stored prices that lie among the new scenarios.
+factors and, if the book is learned by trade, from its stored prices among the new scenarios.
 """
 
 from collections.abc import Hashable

@@ -33,7 +33,7 @@ _MATERIAL = 0.3  # of the PnL's standard deviation: a smaller jump is left to th
 def first_rows(
     rows: Rows, columns: Indices, affordable: int, rng: np.random.Generator
 ) -> list[int]:
-    """Today, made-up rows, and scenarios spread over these columns, in half the budget."""
+    """Today, synthetic rows, and scenarios spread over these columns, in half the budget."""
     spread = space_filling(rows.scenarios[:, columns], _FIRST_SCENARIOS, rng).tolist()
     wanted = [rows.centre, *spread[:3], *rows.extremes, rows.duplicate, *spread[3:]]
     return [*rows.today, *wanted[: max(affordable // 2, 3)]]
@@ -63,7 +63,12 @@ def _separate_jumps(state: BookState) -> None:
 
 
 def _next_batch(state: BookState, goal: Goal) -> Mask:
-    """The (T, M) mask to price next, which is empty once the goal is met."""
+    """The (T, M) mask to price next, which is empty once the goal is met.
+
+    The scenarios in question are priced whole, the most urgent first, up to a share of those that
+    are priced already. But where most of a scenario's variance comes from trades that jump, only
+    those trades are priced in it: the others' fits are good there.
+    """
     values = state.values()
     by_group = state.variances()
     variances = by_group.sum(axis=0)
@@ -71,16 +76,16 @@ def _next_batch(state: BookState, goal: Goal) -> Mask:
     scores = np.where(is_whole, np.inf, goal.scores(values, variances))
     rows = _rows_in_question(scores, variances * ~is_whole, goal.allowed_error(values))
 
-    # A row whose variance is mostly a jump's goes to that trade alone, and the others are whole.
     jumps = np.flatnonzero([one.discontinuous and not state.layout.engine for one in state.groups])
     jump_variances = by_group[jumps][:, rows]
-    is_jumps = (jump_variances.sum(axis=0) > variances[rows] / 2) & np.isfinite(scores[rows])
-    whole = rows[~is_jumps]
-    most = max(int(_GROWTH * is_whole.sum()), np.count_nonzero(scores == -np.inf) + 3)
+    is_from_jumps = (jump_variances.sum(axis=0) > variances[rows] / 2) & np.isfinite(scores[rows])
+    whole = rows[~is_from_jumps]
+    in_tail = np.count_nonzero(scores == -np.inf)
+    most = max(int(_GROWTH * is_whole.sum()), in_tail + 3)
     wanted = state.cells(whole[: min(most, state.affordable(whole))])
     for number, own in zip(jumps, jump_variances, strict=True):
         group = state.groups[number]
-        is_own = is_jumps & (own > 0) & (own >= jump_variances.max(axis=0) / 4)
+        is_own = is_from_jumps & (own > 0) & (own >= jump_variances.max(axis=0) / 4)
         wanted[group.trades, rows[is_own][: int(_GROWTH * group.size)]] = True
     return wanted & state.untried
 

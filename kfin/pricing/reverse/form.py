@@ -22,7 +22,7 @@ from kfin.pricing.reverse.space import TINY, length, shortened, unit
 
 _Differentiable: TypeAlias = list[Callable]  # a function of a point, and its derivative
 
-_ITERATIONS = 30  # of SLSQP, or of Broyden's method for draws
+_ITERATIONS = 30  # of SLSQP; Broyden's method, which starts close by, gets a third
 _LONGEST_CORRECTION = 0.02  # of a point's length: one that must move further was no design point
 
 
@@ -68,15 +68,15 @@ def optimise(response: Response, goal: Goal, start: Array) -> tuple[Array, bool]
     return _slsqp(response, half_square, _margins(response, goal), start, tolerance)
 
 
-def least_shortfall(response: Response, goal: Goal, start: Array, radius: float) -> Array:
-    """The point within `radius` that is least short of the goal, by SLSQP from `start`."""
+def closest_approach(response: Response, goal: Goal, start: Array, radius: float) -> Array:
+    """The point within `radius` that violates the goal least, by SLSQP from `start`."""
     margins, jacobian = _margins(response, goal)
-    shortfall: _Differentiable = [
+    violation: _Differentiable = [
         lambda u: length(margins(u).clip(max=0)),
         lambda u: unit(margins(u).clip(max=0)) @ jacobian(u),
     ]
     ball: _Differentiable = [lambda u: (radius**2 - u @ u) / 2, np.negative]
-    point, _ = _slsqp(response, shortfall, ball, start, response.tolerance.max())
+    point, _ = _slsqp(response, violation, ball, start, response.tolerance.max())
     return response.space.confine(shortened(point, radius))
 
 

@@ -102,7 +102,7 @@ class Sample:
 def _stratified_count(
     strata: Indices, priced: Mask, expected: Mask, wrong: Mask, chances: Array
 ) -> tuple[float, Array, np.ndarray]:
-    """How many scenarios are past the target; and by stratum, its variance and sample size.
+    """The count at or below the target; and by stratum, its variance and sample size.
 
     The fit has `expected` some to be, and was `wrong` about some that are `priced`. It gives each
     of the others its `chances` of a mistake. The odd strata are those that it expects.

@@ -82,16 +82,17 @@ class ReverseStress(Model):
     kinds : dict, optional
         ``{column: "price", "volatility", "rate" or "discrete"}``. A rate moves in levels and may be
         negative. By default, so does a column that is not always positive, or is named or shaped
-        like a rate.
+        like a rate, or has a negative lower bound.
     checks : int, optional
         Random scenarios that are priced to train the fit and to guard against an unseen jump. More
         narrow `frequency_interval`. By default ten more than there are risk factors, or one in 250
         of the scenarios, up to 200; with a flag, 200. A jump or a failure of the pricer
-        raises them to 200.
+        raises them to 200. A `BookSurrogate` has been checked already, and takes none at first.
     cache : path, optional
-        A file that keeps the pricer's paid calls for later runs.
+        A file that keeps the pricer's paid calls for later runs. A `BookSurrogate` uses its own.
     version : optional
-        Says that the pricer is the same as the one that filled the cache, as in `Trade`.
+        Says that the pricer is the same as the one that filled the cache, as in `Trade`. A book's
+        trades have their own.
     n_jobs : int
         Workers for the pricer. Results do not depend on it.
     rng : seed or numpy.random.Generator

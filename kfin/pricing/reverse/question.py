@@ -44,7 +44,10 @@ class Question:
         return values[0]
 
     def goals(self, targets: Array) -> Goal:
-        """A target below the origin's value is a loss, and one above it a gain."""
+        """A target below the origin's value is a loss, and one above it a gain.
+
+        With no origin from the user and no limit in the way, the most plausible scenario stands in.
+        """
         search = self.search
         is_centred = not self.is_today and not search.space.distance(search.space.start)
         reference = search.real.centre if is_centred else self.at_origin()

@@ -20,13 +20,13 @@ from kfin.pricing.reverse.space import TINY, length, shortened, unit
 FEW_STARTS = 3  # of the local search, for one target
 MANY_STARTS = 16  # and past a jump, or where they cost no call
 
-_SAME_STORY = 0.9  # the cosine above which two design points count as one
+_SAME_REGION = 0.9  # the cosine above which two design points count as one
 
 
 def is_new(points: Array, known: list[Array]) -> Mask:
     """Whether each point is well in front of the planes that touch at the `known` ones."""
     planes = np.reshape(known, (-1, points.shape[-1]))
-    return (points @ planes.T - _SAME_STORY * length(planes) ** 2).max(axis=-1, initial=-1) < 0
+    return (points @ planes.T - _SAME_REGION * length(planes) ** 2).max(axis=-1, initial=-1) < 0
 
 
 def multistart(
@@ -81,7 +81,7 @@ def distinct(response: Response, goal: Goal, ways: list[Array]) -> list[Array]:
     kept = ways[:1]
     for way in ways[1:]:
         between = response.space.confine(0.51 * (way + np.array(kept)))  # just past the chord
-        if (unit(np.array(kept)) @ unit(way)).max() < _SAME_STORY:
+        if (unit(np.array(kept)) @ unit(way)).max() < _SAME_REGION:
             kept += [] if goal.meets(response.values(between)).any() else [way]
     return kept
 

@@ -1,4 +1,14 @@
-"""The book's value as a function of the standard normal point, and FORM's limit-state function."""
+"""The limit-state function of the first-order reliability method (FORM), in two parts.
+
+A `Response` is the book's value G(u) at a standard normal point u, from the pricer or a surrogate.
+It records every point that it values, so that a search can fall back on the best of them. A `Goal`
+holds the targets. For a loss the limit-state function is g(u) = G(u) - target, and the goal is met
+where g(u) <= 0. The code works with the margin, which is -g.
+
+References
+----------
+Hasofer and Lind (1974), Exact and invariant second-moment code format.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass

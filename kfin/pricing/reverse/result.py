@@ -47,7 +47,7 @@ class StressResult(ShownAsTable):
     origin_name : str
         "today" if it was given, or else "scenarios' mean".
     moves, percent_moves : (T, D)
-        The scenario less the origin: in each column's units, and in percent for prices.
+        The scenario less the origin: in each column's units, and in percent if it stays positive.
     pnl : (T,)
         The total value less the origin's.
     shares : (T, D)

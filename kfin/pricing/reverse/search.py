@@ -4,7 +4,7 @@
 2. Move that point along its ray onto the pricer's target. If the surrogate cannot be trusted, run
    the local search on the pricer itself (`form`).
 3. Restart from priced points that lie in other regions of loss (`regions`).
-4. Count the scenarios past the target (`frequency`).
+4. Count the scenarios at or below the target (`frequency`).
 
 A jump or a failed price calls for more random checks. After a jump the steps are repeated with a
 search that needs no gradients (`edges`).
@@ -21,7 +21,7 @@ import numpy as np
 from kfin.arrays import Array
 from kfin.pricing.calls import failed_rows
 from kfin.pricing.reverse.edges import SMALLEST_JUMP, follow_edge, has_jump
-from kfin.pricing.reverse.form import least_shortfall, local_search, solve_on_ray
+from kfin.pricing.reverse.form import closest_approach, local_search, solve_on_ray
 from kfin.pricing.reverse.frequency import THOROUGH_CHECKS
 from kfin.pricing.reverse.metamodel import NEIGHBOURHOOD, Metamodel
 from kfin.pricing.reverse.regions import (
@@ -86,7 +86,9 @@ class Search:
     def lowest(self, radius: float) -> tuple[Array, Array]:
         """The point of least value within `radius`, and that value.
 
-        SLSQP stalls at a kink or a jump. So ask for more loss, until its design point is too far.
+        SLSQP gives a first answer, but stalls at a kink or a jump. So the target is then lowered by
+        a step, and its design point sought: one within `radius` is a better answer. The step grows
+        after a success and shrinks after a failure, as in a pattern search.
         """
         self._finds_jump()
         real = self.real
@@ -94,7 +96,7 @@ class Search:
         is_on_fit = is_trusted or self.noise.max() > SMALLEST_JUMP
         response = self.metamodel.fit if is_on_fit else real
         floor = Goal(real.centre - 1 / (1 - NEARER), -np.ones(1))  # a loss out of reach
-        point, value = self._least_shortfall(response, floor, radius)
+        point, value = self._closest_approach(response, floor, radius)
         if self.jumps:
             self.frequencies(value[None])
         is_thorough = self.jumps or is_on_fit
@@ -163,7 +165,7 @@ class Search:
             if metamodel.adaptive:
                 self._check_thoroughly()
                 self._finds_jump()
-            self._least_shortfall(real, goal, real.radius)
+            self._closest_approach(real, goal, real.radius)
         count = MANY_STARTS if self.jumps else FEW_STARTS
         search = partial(self._search_from, goal)
         found = multistart(real, goal, search, found, count, screen=not self.jumps)
@@ -175,16 +177,16 @@ class Search:
             return follow_edge(self.real, goal, [start])
         return local_search(self.real, goal, start)
 
-    def _least_shortfall(
+    def _closest_approach(
         self, response: Response, goal: Goal, radius: float
     ) -> tuple[Array, Array]:
         """The point within `radius` that goes furthest towards the goal, and its values."""
         fit = self.metamodel.fit
         design = self.metamodel.design
         starts = design[np.argsort(-goal.margin(fit.values(design)))[:FEW_STARTS]]
-        response.values(np.array([least_shortfall(fit, goal, start, radius) for start in starts]))
+        response.values(np.array([closest_approach(fit, goal, start, radius) for start in starts]))
         start, _ = response.best(goal, radius)
-        response.values(least_shortfall(response, goal, start, radius))
+        response.values(closest_approach(response, goal, start, radius))
         return response.best(goal, radius)
 
     def _finds_jump(self) -> bool:

@@ -199,7 +199,7 @@ def _condition(loadings: Array, held: Mask, moves: Array) -> tuple[Array, Array]
     rank = np.count_nonzero(sizes > _ROUNDING)
     shift = left[:, :rank] @ (right[:rank] @ moves / sizes[:rank])
     if not np.allclose(shift @ loadings[:, held], moves, atol=10 * _ROUNDING):
-        raise ValueError("fixed parts columns that always move together; fix only one.")
+        raise ValueError("fixed separates columns that always move together; fix only one.")
     if rank == len(loadings):
         raise ValueError("fixed leaves nothing free to move; fix fewer columns.")
     return shift, left[:, rank:].T @ loadings

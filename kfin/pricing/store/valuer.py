@@ -138,7 +138,7 @@ class Valuer:
         return lambda points: self.price([(table, points)])[0]
 
     def price_anew(self, requests: Sequence[Request], keep: bool = False) -> list[Array]:
-        """Like `price`, but every point is paid for, and is stored only if `keep`."""
+        """Like `price`, but every point is paid for. With `keep`, its table and cache get it."""
         batches = [
             _Batch(number, points)
             for number, (table, all_points) in enumerate(requests)

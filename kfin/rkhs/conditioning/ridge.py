@@ -86,8 +86,8 @@ class Conditions:
         the cross term is taken to be random.
         """
         gap = rival - errors
-        luck = 2 * np.einsum("np,np->n", gap, errors)[self.shuffled]
-        return self.is_gain(luck + np.vdot(gap, gap) / len(gap), margin)
+        cross_term = 2 * np.einsum("np,np->n", gap, errors)[self.shuffled]
+        return self.is_gain(cross_term + np.vdot(gap, gap) / len(gap), margin)
 
     def column_sets(self, targets: Array) -> list[Indices]:
         """The sets of columns to try: the `relevant` ones alone, and then all."""
@@ -97,13 +97,15 @@ class Conditions:
 
     def relevant(self, targets: Array) -> Indices:
         """The columns on which some winsorised target visibly depends, by a Bonferroni test."""
-        tamed = standardised(standardised(targets).clip(-3, 3)).astype(np.float32)
-        if tamed.shape[1] > 3:  # a faint effect on many targets shows in their three main factors
-            factors = tamed[:, :: tamed.shape[1] // 3][:, :3]
+        winsorised = standardised(standardised(targets).clip(-3, 3)).astype(np.float32)
+        if (
+            winsorised.shape[1] > 3
+        ):  # a faint effect on many targets shows in their three main factors
+            factors = winsorised[:, :: winsorised.shape[1] // 3][:, :3]
             for _ in range(3):  # power iteration
-                factors = np.linalg.qr(tamed @ (tamed.T @ factors))[0]
-            tamed = np.hstack([tamed, factors * np.float32(len(tamed) ** 0.5)])
-        scores = np.abs(tamed.T @ self._probes)  # standard normal where there is no dependence
+                factors = np.linalg.qr(winsorised @ (winsorised.T @ factors))[0]
+            winsorised = np.hstack([winsorised, factors * np.float32(len(winsorised) ** 0.5)])
+        scores = np.abs(winsorised.T @ self._probes)  # standard normal where there is no dependence
         threshold = -ndtri(_FALSE_ALARMS / 2 / scores.size)
         by_column = scores.reshape(-1, self.points.shape[1]).max(axis=0)
         return np.flatnonzero(by_column > threshold)

@@ -53,12 +53,16 @@ def deviance_gradients(system: System) -> tuple[Array, Array, Array, float]:
 
 
 class Hyperparameters:
-    """The systems around a given one, as a function of a position that is 0 there.
+    """A kernel system's hyperparameters as one vector for the optimiser, which is 0 at `start`.
 
-    The position holds the logarithms of factors on: the whole metric's scale and curvature, and
-    the ridge; each block's curvature and weight, and each axis's length, which move only with
-    `ard`. Then come shifts of the axes' entries, which move only with `rotate`, in the last block
-    and in those that mix inputs. Curvatures are relative to their block's typical radius.
+    That position holds, in order:
+
+    1. log factors on the whole metric's scale and curvature, and with `free_ridge` on the ridge;
+    2. with `ard`, log factors on each block's curvature and weight, and on each axis's length;
+    3. with `rotate`, shifts of the axes' entries, in the last block and in those that mix inputs.
+
+    Each entry is multiplied by its unit, which preconditions the search, and is 0 if it is held.
+    Curvatures are relative to their block's typical radius.
     """
 
     def __init__(self, start: System, ard: bool, rotate: bool, free_ridge: bool) -> None:

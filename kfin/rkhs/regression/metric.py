@@ -169,15 +169,15 @@ class Lifted:
         """The lower triangle of the kernel between these points."""
         return self.gram(self, triangle=True)
 
-    def pullback(self, loads: Array) -> tuple[Array, Array]:
-        """The gradient of Σᵢⱼ loadsᵢⱼ Kᵢⱼ in `places` and `heights`, from a lower triangle."""
+    def pullback(self, adjoint: Array) -> tuple[Array, Array]:
+        """The gradient of Σᵢⱼ adjointᵢⱼ Kᵢⱼ in `places` and `heights`, from a lower triangle."""
         by_place = np.zeros(self.places.shape)
         by_height = np.zeros(self.heights.shape)
         kernel = kernel_number(self.metric.kernel)
-        work = np.empty((2, len(loads)))
+        work = np.empty((2, len(adjoint)))
         for block, (start, part) in enumerate(zip(self.starts, self.parts, strict=True)):
             out = by_place[start : start + len(part)], by_height[block]
-            loops.gram_pullback(kernel, part, self.heights[block], loads, work, *out)
+            loops.gram_pullback(kernel, part, self.heights[block], adjoint, work, *out)
         return by_place, by_height
 
     def normals(self) -> Array:

@@ -1,4 +1,8 @@
-"""What a regression is fitted to: standardised points, their outputs, and a polynomial trend."""
+"""The training data of universal kriging: standardised points, outputs, and the trend's basis F.
+
+The trend is a polynomial of degree 0 to 2. Its monomials are whitened by their principal
+components, so that F stays well conditioned when inputs are collinear.
+"""
 
 from dataclasses import dataclass
 from functools import cached_property
