@@ -213,7 +213,7 @@ class Surrogate(Model):
         self.error_ = by_output(fit.error_bound())
         self.worst_error_ = by_output(np.abs(fit.errors).max(axis=0))
         self.tolerance_ = by_output(fit.tolerance)
-        self.noise_ = by_output(fit.hold_out.noise)
+        self.noise_ = by_output(fit.noise)
         self.model_ = fit.model
         self.region_ = replace(fit.region, radius=-1.0) if has_spike else fit.region
         self.wrong_share_ = fit.wrong_share()

@@ -15,6 +15,7 @@ from kfin.pricing import (
     taylor_prices,
     total_of,
 )
+from kfin.pricing.learning.noise import NOISE_CALLS
 
 SPOT = np.array([150.0, 40.0, 270.0])
 BASKET = example_pricers(SPOT)["basket"]
@@ -365,6 +366,22 @@ def test_an_output_that_sleeps_in_every_check_does_not_send_all_to_the_pricer():
     surrogate = Surrogate(pricer).fit(X)
     assert (np.abs(surrogate.predict(X) - engine(X)) < surrogate.tolerance_).all()
     assert len(pricer.points) < 600
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_noise_that_the_first_prices_understate_is_not_taken_for_the_fits_error(seed):
+    draws = np.random.default_rng(seed)
+    X = draws.normal(size=(3000, 3))
+    calls = []
+
+    def pricer(x):
+        size = 0.05 if sum(calls) < NOISE_CALLS else 0.1
+        calls.append(len(x))
+        return np.tanh(x[:, 0]) + size * draws.normal(size=len(x))
+
+    surrogate = Surrogate(pricer, rng=seed).fit(X)
+    assert surrogate.greeks(X, gamma=False).n_repriced < 30
+    assert surrogate.noise_ == pytest.approx(0.1, rel=0.25)
 
 
 def test_noise_is_measured_and_smoothed_and_never_repriced():

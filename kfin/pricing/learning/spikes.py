@@ -46,4 +46,4 @@ def has_spike(fit: Validation, price: Callable[[Array], Array], calls: int) -> b
     guesses = _STENCILS @ price(around.reshape(-1, len(direction))).reshape(count, len(_STEPS), -1)
     gaps = np.abs(guesses - prices[suspects].reshape(count, 1, -1)).min(axis=1)
     least = fit.tolerance * np.maximum(sizes[suspects, None] / 4, 1)
-    return bool((gaps > least + 2 * NOISES * fit.hold_out.noise).any())
+    return bool((gaps > least + 2 * NOISES * fit.noise).any())

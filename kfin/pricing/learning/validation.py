@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.special import betaincinv
+from scipy.stats import median_abs_deviation
 
 from kfin.arrays import Array, Indices
 from kfin.pricing.calls import failed_rows
@@ -30,6 +31,7 @@ DEFAULT_TOLERANCE = 0.05  # of the prices' standard deviation
 
 _SMOOTH = 0.25  # tolerances: a fit with no larger error is taken to have no jump
 _CLIFF = 150  # tolerances per standard deviation: a steeper gradient of the fit shows one
+_MOST_NOISE = 3  # times the noise measured at one point: beyond it, errors are the fit's own
 _CHECK_SHARE = 0.15  # of the calls, or of a table's rows
 
 
@@ -90,6 +92,16 @@ class Validation:
         return np.maximum(DEFAULT_TOLERANCE * deviations, floor)
 
     @cached_property
+    def noise(self) -> Array:
+        """The pricer's noise. A few prices measure it only roughly, so the robust scale of the
+        leave-one-out errors may raise it, up to the most that they could have missed by."""
+        measured = self.hold_out.noise
+        scales = np.empty(len(measured))
+        for outputs, _, expansion in expansions(self.model):
+            scales[outputs] = median_abs_deviation(expansion.residuals, scale="normal")
+        return np.clip(scales, measured, _MOST_NOISE * measured)
+
+    @cached_property
     def parts(self) -> list[Part]:
         """Each kernel expansion's leave-one-out and hold-out errors. Failures count as infinite."""
         checks = self.hold_out.checks
@@ -147,7 +159,7 @@ class Validation:
 
     def _sizes(self, errors: Array, outputs: Indices | slice) -> Array:
         """Each row's worst error beyond the pricer's noise, in tolerances."""
-        beyond = np.maximum(np.abs(errors) - NOISES * self.hold_out.noise[outputs], 0)
+        beyond = np.maximum(np.abs(errors) - NOISES * self.noise[outputs], 0)
         return (beyond / self.tolerance[outputs]).max(axis=1)
 
     def _cliffs(self, outputs: Indices, columns: Indices, expansion: Expansion) -> Array:
