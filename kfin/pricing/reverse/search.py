@@ -65,7 +65,7 @@ class Search:
         values = self.real.values(points)
         reach = np.where(goals.meets(values), length(points), 2 * AXIAL_DISTANCE)
         self._refuse_nearer_failures(reach.max())
-        return replace_by_nearer(self.real, goals, points, values)
+        return self._nearest_priced(goals, points, values)
 
     def ways(self, goals: Goal) -> tuple[Array, Array]:
         """The design point of each region that meets one goal, and the values there."""
@@ -118,6 +118,19 @@ class Search:
     def frequencies(self, targets: Array) -> Array:
         """(T, 3): the share of the scenarios at or below each target, and its interval."""
         return self.metamodel.frequencies(targets, self.noise, self.jumps)
+
+    def _nearest_priced(self, goals: Goal, points: Array, values: Array) -> tuple[Array, Array]:
+        """The answers, unless a nearer point was priced: that one is drawn in to its target."""
+        nearer, values = replace_by_nearer(self.real, goals, points.copy(), values)
+        rows = np.flatnonzero((nearer != points).any(axis=1))
+        if len(rows) and not self.jumps:
+            guide = self.metamodel.fit
+            ends, on_target = solve_on_ray(self.real, guide, goals.rows(rows), nearer[rows])
+            on_target &= length(ends) <= length(nearer[rows])
+            for row, end in zip(rows[on_target], ends[on_target], strict=True):
+                nearer[row] = end
+                values[row] = self.real.values(end)
+        return nearer, values
 
     def _design_points(self, goals: Goal) -> Array:
         """The design points of (T, P) goals: the two extreme targets first, then those between.

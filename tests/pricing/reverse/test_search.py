@@ -355,3 +355,17 @@ def test_a_put_far_out_of_the_money_beats_a_further_linear_loss():
     scenarios = np.random.default_rng(0).normal(size=(500, 6))
     result = reverse_stress(lambda x: x[:, 0] + 100 * np.minimum(x[:, 4] + 6, 0), scenarios, [-9])
     assert result.scenarios[0, 4] < -6 and result.distance[0] < 6.5
+
+
+def test_a_nearer_point_that_was_priced_for_another_target_is_drawn_in_to_this_one():
+    X = np.random.default_rng(0).normal(size=(500, 2))
+    stress = reverse.ReverseStress(lambda x: x[:, 0], rng=0).fit(X)
+    with stress._question() as question:
+        search = question.search
+        goals = question.goals(np.array([[-1.0]]) / stress.scale_)
+        poor, past = search.space.points(np.array([[-1.0, 3.0], [-1.001, 0.0]]))
+        search.real.values(past)
+        values = search.real.values(poor[None])
+        (point,), _ = search._nearest_priced(goals, poor[None], values)
+    assert np.linalg.norm(point) < np.linalg.norm(past)
+    assert search.space.scenarios(point[None])[0, 0] == pytest.approx(-1, abs=1e-6)
