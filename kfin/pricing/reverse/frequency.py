@@ -116,6 +116,12 @@ def _stratified_count(
     # Until a mistake is seen, their rate has a gamma prior of shape ½.
     weights = sizes + 1 + (mistakes == 0) * left / (2 * prior + TINY)
     variances = left * (mistakes + 0.5) / weights * (1 + left / weights)
-    corrections = left * mistakes / sizes.clip(min=1)
+    # Strata with no sample lie side by side, so the fit may be wrong about them all at once.
+    untested = prior * (sizes == 0)
+    variances += untested * untested.sum()
+    # The rate holds for all outside the sample. Those priced for other reasons are not typical.
+    rest = np.bincount(strata, ~sampled)
+    known = np.bincount(strata, ~sampled & wrong)
+    corrections = np.clip(rest * mistakes / sizes.clip(min=1) - known, 0, left)
     count = np.sum(expected ^ wrong) + corrections[::2].sum() - corrections[1::2].sum()
     return count, variances, sizes
