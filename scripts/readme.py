@@ -163,7 +163,7 @@ class Figures(Generated):
         return (
             f"{table(header, rows)}\n\n"
             "From the same points, the best peer's error is a median "
-            f"{general:.2g} times the regressor's on 24 seeded general\nfunctions, and "
+            f"{general:.2f} times the regressor's on 24 seeded general\nfunctions, and "
             f"{structured:.0f} times on 36 with a structure that it looks for. At worst it is "
             f"{worst:.2g} times."
         )

@@ -21,6 +21,7 @@ FEW_STARTS = 3  # of the local search, for one target
 MANY_STARTS = 16  # and past a jump, or where they cost no call
 
 _SAME_REGION = 0.9  # the cosine above which two design points count as one
+_CLOSE = 0.8  # of the way to the target: the design point beside such a point may be nearer
 
 
 def is_new(points: Array, known: list[Array]) -> Mask:
@@ -58,7 +59,7 @@ def multistart(
     tried: list[Array] = []
     for _ in range(count):
         points, values = response.history()
-        progress = 1 + strict.margin(values) / (np.abs(strict.margin(response.centre)) + TINY)
+        progress = _progress(response, goal, values)
         kept = progress >= least_progress
         starts = points[kept] / progress[kept, None].clip(max=1)
         starts = starts[np.argsort(length(starts))]
@@ -74,6 +75,29 @@ def multistart(
             if goal.meets(response.values(end)):
                 found.append(end)
     return sorted(found, key=length)
+
+
+def nearer_of_both_sides(
+    response: Response, goal: Goal, search: Callable[[Array], Array], found: list[Array]
+) -> Array:
+    """The nearest of `found`, or the design point on its opposite side if that is nearer.
+
+    A hedged book loses about as much both ways, and a rough fit may show only one. So the
+    antithetic point is priced, and starts a search if it comes close to the target.
+    """
+    space = response.space
+    opposite = space.confine(2 * space.start - found[0])
+    if is_new(opposite, found) and _progress(response, goal, response.values(opposite)) > _CLOSE:
+        end = search(opposite)
+        if goal.meets(response.values(end)):
+            return min(found[0], end, key=length)
+    return found[0]
+
+
+def _progress(response: Response, goal: Goal, values: Array) -> Array:
+    """The share of the way from the centre's value to the target that values have gone."""
+    strict = goal.strict()
+    return 1 + strict.margin(values) / (np.abs(strict.margin(response.centre)) + TINY)
 
 
 def distinct(response: Response, goal: Goal, ways: list[Array]) -> list[Array]:

@@ -3,7 +3,7 @@
 1. Find the surrogate's design point, and refine the surrogate there (`metamodel`).
 2. Move that point along its ray onto the pricer's target. If the surrogate cannot be trusted, run
    the local search on the pricer itself (`form`).
-3. Restart from priced points that lie in other regions of loss (`regions`).
+3. Restart from priced points in other regions of loss, and from the opposite side (`regions`).
 4. Count the scenarios at or below the target (`frequency`).
 
 A jump or a failed price calls for more random checks. After a jump the steps are repeated with a
@@ -30,6 +30,7 @@ from kfin.pricing.reverse.regions import (
     distinct,
     is_new,
     multistart,
+    nearer_of_both_sides,
     replace_by_nearer,
 )
 from kfin.pricing.reverse.response import NEARER, Goal, Response
@@ -182,7 +183,9 @@ class Search:
         count = MANY_STARTS if self.jumps else FEW_STARTS
         search = partial(self._search_from, goal)
         found = multistart(real, goal, search, found, count, screen=not self.jumps)
-        return found[0] if found else real.best(goal, real.radius)[0]
+        if not found:
+            return real.best(goal, real.radius)[0]
+        return nearer_of_both_sides(real, goal, search, found)
 
     def _search_from(self, goal: Goal, start: Array) -> Array:
         """The pricer's design point near `start`. Where the book jumps, SLSQP wastes calls."""

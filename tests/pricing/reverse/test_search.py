@@ -5,6 +5,7 @@ from scipy.optimize import minimize
 from scipy.spatial.distance import mahalanobis
 
 import kfin
+from kfin.finance.black_scholes import black_scholes
 from kfin.pricing import reverse
 from kfin.pricing.pricers import example_pricers
 
@@ -369,3 +370,26 @@ def test_a_nearer_point_that_was_priced_for_another_target_is_drawn_in_to_this_o
         (point,), _ = search._nearest_priced(goals, poor[None], values)
     assert np.linalg.norm(point) < np.linalg.norm(past)
     assert search.space.scenarios(point[None])[0, 0] == pytest.approx(-1, abs=1e-6)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_hedged_book_is_answered_on_the_nearer_of_its_two_sides(seed):
+    rng = np.random.default_rng(seed)
+    logs = 0.025 * (rng.normal(size=(500, 3)) + 2 * rng.normal(size=(500, 1))) * [1, 1.3, 2]
+    legs = np.array([[1, 0, 0], [0, 1, 0], [0.5, 0.5, 0]])
+
+    def dispersion(x):  # short calls on two stocks, and long calls on their basket
+        return black_scholes(x @ legs.T, 100, 0.25, 0.04).price @ [-1, -1, 2]
+
+    X = 100 * np.exp(logs)
+    target = np.quantile(dispersion(X), 0.01)
+    root = np.linalg.cholesky(np.cov(logs.T))
+
+    def margin(u):
+        return target - dispersion(100 * np.exp(logs.mean(axis=0) + root @ u))
+
+    starts = np.linalg.solve(root, [[0.1, -0.1], [-0.1, 0.1], [0, 0]]).T
+    at_least = {"type": "ineq", "fun": margin}
+    nearest = min(minimize(lambda u: u @ u, u, constraints=at_least).fun for u in starts)
+    result = kfin.reverse_stress(dispersion, X, [target], checks=1, rng=seed)  # a rough fit
+    assert result.distance[0] == pytest.approx(np.sqrt(nearest), rel=0.005)
