@@ -45,9 +45,9 @@ class Tail:
     @property
     def size(self) -> float:
         """About how many scenarios the figures depend on."""
-        return np.count_nonzero(self.probabilities) * (
-            1 - min(self.var_level, self.shortfall_level)
-        )
+        share = 1 - min(self.var_level, self.shortfall_level)
+        count = np.count_nonzero(self.probabilities)
+        return round(count * share, 9)  # in binary, 1 - 0.975 is a little over 0.025
 
     def var(self, pnl: Array) -> float:
         """The value at risk. With too few scenarios for its level, it is their worst loss."""

@@ -298,3 +298,12 @@ def test_a_failure_is_counted_among_the_scenarios_that_were_asked_for():
 def test_a_report_that_priced_everything_was_not_stopped_by_its_budget():
     report = risk_report({"a": np.ravel}, np.arange(90.0)[:, None], [0])
     assert report.priced.all(axis=None) and not report.budget_spent
+
+
+@pytest.mark.parametrize(("count", "level"), [(800, 0.95), (1600, 0.975), (4000, 0.99)])
+def test_a_tail_of_exactly_forty_scenarios_is_priced_in_full(count, level):
+    scenarios = np.random.default_rng(count).normal(100, 5, (count, 2))
+    trades = {"spread": Trade(lambda x: np.hypot(10, x[:, 0] - x[:, 1]) + x[:, 0])}
+    report = risk_report(trades, scenarios, [100, 100], shortfall_level=level, rng=0)
+    tail = np.argsort(trades["spread"].pricer(scenarios))[:40]
+    assert np.asarray(report.priced)[tail].all()
