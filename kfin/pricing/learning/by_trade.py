@@ -46,7 +46,7 @@ _NEAR_VAR_SHARE = 0.05  # of the budget is kept for the scenarios that decide th
 _NEAR_VAR_ROUNDS = 4  # in so many rounds,
 _NEAR_VAR_ROWS = 30  # of at most so many scenarios
 _VAR_WEIGHT = 30  # how much more a scenario counts at the VaR
-_FIGURES = 0.005  # the loosest tolerance that leaves VaR and shortfall within 1%
+_LOOSEST_TOLERANCE = 0.005  # that leaves VaR and shortfall within 1%
 
 
 class ByTrade:
@@ -56,7 +56,7 @@ class ByTrade:
         self, state: BookState, goal: Goal, allowance: int, rng: np.random.Generator
     ) -> None:
         self.state = state
-        self.goal = replace(goal, tolerance=min(goal.tolerance, _FIGURES))
+        self.goal = replace(goal, tolerance=min(goal.tolerance, _LOOSEST_TOLERANCE))
         self.rng = rng
         self.scenarios = state.rows.scenarios
         self.allowance = allowance
@@ -99,7 +99,7 @@ class ByTrade:
     def _extremes(self, group: Group) -> Indices:
         """Rows where a barrier may be hit: the extremes of the market and of the fitted value.
 
-        An exact fit gives no hint, so the factors' extremes and corners replace its value's.
+        A fit with no residuals gives no hint, so the factors' extremes and corners are used.
         """
         values = self.state.estimates[group.trades].T
         if np.abs(group.residuals).max() <= 1e-9 * np.abs(values).max():

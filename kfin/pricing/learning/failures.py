@@ -19,9 +19,11 @@ _MOST_FOLLOWED = 12  # failures of one trade in a batch, or factors of a synthet
 
 
 def follow_up_rows(points: Array, count: int, failed: Indices) -> Indices:
-    """The scenarios to price after failures. They are the first `count` of the (M, K) points.
+    """The scenarios to price after the `failed` rows of (M, K) points.
 
-    A synthetic point may simply be invalid, so each factor's real extreme on its side is tried.
+    The first `count` points are real scenarios, and one that failed gets its nearest neighbours.
+    The rest are synthetic and may simply be invalid. For one of those, the real extremes on its
+    side are tried, in at most `_MOST_FOLLOWED` factors.
     """
     standard = standardised(points)
     rows = []

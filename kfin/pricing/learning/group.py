@@ -38,8 +38,8 @@ class Group:
     """Some `trades` and their `factors`, both by position. A `tuned` group has one trade.
 
     Its `model` was fitted on the `rows` of the scenarios, and on the `earlier` points and prices.
-    The modelled variances are multiplied by `scale`. A group that is `finished` has a fit from
-    before, on the same scenarios.
+    The modelled variances are multiplied by `scale`. A `kept_fit` was made before on the same
+    scenarios, and leaves nothing to learn.
     """
 
     trades: Indices
@@ -48,7 +48,7 @@ class Group:
     noisy: bool = False
     discontinuous: bool = False
     earlier: tuple[Array, Array] | None = None
-    finished: Fit | None = None
+    kept_fit: Fit | None = None
     scale: float = 1.0
     rows: Indices = field(default_factory=lambda: np.empty(0, np.intp))
     model: KernelRegressor = field(init=False)
@@ -62,7 +62,7 @@ class Group:
         """The number of points that it was fitted on."""
         return len(self.rows) + (0 if self.earlier is None else len(self.earlier[0]))
 
-    def samples(self, points: Array, prices: Array) -> "Samples":
+    def samples(self, points: Array, prices: Array) -> "TrainingSet":
         """What to fit on, given all (M, D) points and its trades' (P, M) prices, NaN if unknown."""
         self.rows = np.flatnonzero(~np.isnan(prices).any(axis=0))[:MOST_FITTED]
         seen = self.features(points[self.rows])
@@ -71,7 +71,7 @@ class Group:
             seen = np.vstack([seen, self.earlier[0]])
             values = np.vstack([values, self.earlier[1]])
         seen, distinct = np.unique(seen, axis=0, return_index=True)
-        return Samples(seen, values[distinct], self.tuned, self.discontinuous)
+        return TrainingSet(seen, values[distinct], self.tuned, self.discontinuous)
 
     def set_model(self, model: KernelRegressor, scenarios: Array) -> None:
         """Take a fit, for use in the (N, D) scenarios."""
@@ -122,8 +122,8 @@ class Group:
 
     def as_fit(self, kinds: FactorKinds, failed: Array, learned_on: str) -> Fit:
         """The `Fit`, whose validated region excludes the (K, D) points where pricing `failed`."""
-        if self.finished is not None:
-            return replace(self.finished, outputs=self.trades)
+        if self.kept_fit is not None:
+            return replace(self.kept_fit, outputs=self.trades)
         values = self.features(self._scenarios)
         shape = Shape.of(values, kinds.take(self.factors))
         in_levels = np.zeros(len(self.factors), bool)
@@ -146,7 +146,7 @@ class Group:
 
 
 @dataclass(frozen=True)
-class Samples:
+class TrainingSet:
     """Distinct (n, K) points, their (n, P) prices, and how they are to be fitted."""
 
     points: Array
@@ -166,7 +166,10 @@ class Samples:
 
 
 def relative_errors(model: KernelRegressor, logged: Mask) -> Part:
-    """A fit's points, in the factors' own units, and its largest error at each, in tolerances."""
+    """A fit's points, in the factors' own units, and its largest leave-one-out error at each.
+
+    An error of 1 is `_GRADIENT_TOLERANCE` times the standard deviation of the prices.
+    """
     (expansion,) = model.expansions_
     seen = expansion.left_out()
     prices = model.predict(seen).reshape(len(seen), -1)

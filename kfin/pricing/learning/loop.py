@@ -112,7 +112,7 @@ def _as_fit(state: BookState, group: Group, settings: Hashable) -> Fit:
     can_be_kept = group.tuned and not len(failed)
     learned_on = fingerprint(state, group.factors, settings if can_be_kept else "provisional")
     fit = group.as_fit(state.kinds, failed, learned_on)
-    if state.exact[group.trades].all() and group.finished is None:
+    if state.exact[group.trades].all() and group.kept_fit is None:
         # No scenario was left to validate it on, so it answers for no other.
         return replace(fit, region=replace(fit.region, radius=-1.0))
     return fit

@@ -23,11 +23,11 @@ from kfin.pricing.store.valuations import Valuations
 from kfin.pricing.store.valuer import Valuer
 
 Probes: TypeAlias = list[tuple[Array, Array]]
-Search: TypeAlias = Generator[Array, Array, None]  # yields points, and is sent their prices
+Bisection: TypeAlias = Generator[Array, Array, None]  # yields points, and is sent their prices
 
 SCREENING_SHARE = 0.45  # of a budget, at most
 
-_BEYOND = 1.5  # times the largest move: where a trade that is flat in every scenario is sought
+_BEYOND = 1.5  # times the largest move: the corners lie there, to show a barrier past the scenarios
 _USUAL_PAIRS = 6  # of probes; only a trade that is still flat gets the others
 _ROUNDING = 1e-11  # of a price: a smaller change may come from the order of a sum
 _NOISES = 7  # times a roughly measured noise: a change that two draws do not make by chance
@@ -91,7 +91,7 @@ def with_unprobed(active: Mask, scenarios: Array) -> Mask:
     return active | (np.ptp(scenarios, axis=0) == 0) | ~active.any(axis=1, keepdims=True)
 
 
-def _search(task: Screening, found: Mask, unsettled: Mask) -> Search:
+def _search(task: Screening, found: Mask, unsettled: Mask) -> Bisection:
     """Bisect the path of each pair of probes, and mark the active inputs in `found`.
 
     One factor can mask another, as past a barrier. So for a lone output, a pair of corners is
@@ -107,13 +107,15 @@ def _search(task: Screening, found: Mask, unsettled: Mask) -> Search:
             yield from _bisect(task, number, columns, found, unsettled)
             found_more = found.sum() > before
             if is_corners and has_several_outputs and not found_more:
-                return  # several outputs hold nothing still, so the way back would show no more
+                return  # with several outputs no factor is held still, so none can be unmasked
             if not is_corners or has_several_outputs or not found_more:
                 break
     unsettled[:] = False
 
 
-def _bisect(task: Screening, number: int, columns: Indices, found: Mask, unsettled: Mask) -> Search:
+def _bisect(
+    task: Screening, number: int, columns: Indices, found: Mask, unsettled: Mask
+) -> Bisection:
     """Bisect the path of one pair, and mark in `found` the `columns` that change the price.
 
     A failed price counts as a change, except between the two ends of a pair of corners.

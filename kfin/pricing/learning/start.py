@@ -4,7 +4,7 @@
 2. Choose between learning by whole scenarios and by trade, and for the former the first scenarios
    (`first_batch`). If the budget covers them all, they are all priced.
 3. Price those and today (`price_opening`).
-4. Find the trades with Monte Carlo noise, by pricing one point twice (`find_noise`).
+4. Find the trades with Monte Carlo noise, by pricing two nearly equal points (`find_noise`).
 """
 
 from typing import NamedTuple

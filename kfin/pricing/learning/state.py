@@ -12,7 +12,7 @@ from kfin.pricing.factors import FactorKinds
 from kfin.pricing.layout import Layout, by_output
 from kfin.pricing.learning.failures import follow_up_rows
 from kfin.pricing.learning.goal import negligible_error
-from kfin.pricing.learning.group import Group, Samples
+from kfin.pricing.learning.group import Group, TrainingSet
 from kfin.pricing.learning.shape import SURVEYED
 from kfin.pricing.store.valuations import Valuations
 from kfin.pricing.store.valuer import Valuer
@@ -116,7 +116,7 @@ class BookState:
     @property
     def unfinished(self) -> list[Group]:
         """The groups that are being learned."""
-        return [group for group in self.groups if group.finished is None]
+        return [group for group in self.groups if group.kept_fit is None]
 
     @property
     def untried(self) -> Mask:
@@ -241,5 +241,5 @@ class BookState:
             raise ValueError(f"Trade {name!r} failed in all {failures.max()} scenarios tried.")
 
 
-def _fit_each(samples: list[Samples]) -> list[KernelRegressor]:
+def _fit_each(samples: list[TrainingSet]) -> list[KernelRegressor]:
     return [one.fit() for one in samples]

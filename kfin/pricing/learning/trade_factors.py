@@ -57,7 +57,7 @@ def screen_after_misses(state: BookState, priced: Mask) -> Mask:
     tasks = {}
     for group in state.groups:
         is_open = len(group.rows) and len(group.factors) < layout.width
-        if layout.engine or group.finished or not is_open:
+        if layout.engine or group.kept_fit or not is_open:
             continue
         for trade in group.trades[priced[group.trades, :size].any(axis=1)]:
             errors = np.nan_to_num(state.prices[trade, :size] - state.estimates[trade])

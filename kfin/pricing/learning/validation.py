@@ -78,7 +78,8 @@ class Validation:
     def tolerance(self) -> Array:
         """The user's, or else 5% of a standard deviation.
 
-        Among P outputs that is their total's, but from 1 to P times each one's own.
+        With P outputs, it is the standard deviation of their sum, so that a small output is not
+        fitted needlessly well. That is kept between an output's own and P times its own.
         """
         hold_out = self.hold_out
         if hold_out.tolerance is not None:
@@ -140,6 +141,8 @@ class Validation:
         """A bound on the root mean square error, less the pricer's own noise at the checks.
 
         A few checks miss the rare errors far out, so the posterior variance counts if it is more.
+        With noise, the leave-one-out estimate of the fit's own error stands, unless the checks'
+        mean square exceeds it by twice the noise's variance: a smaller excess could be chance.
         """
         scenarios = self.hold_out.scenarios[: SURVEYED // 5]
         inside = self.region.contains(scenarios)

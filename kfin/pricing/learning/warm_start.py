@@ -49,7 +49,7 @@ class Earlier:
         assert isinstance(self.fit.model, KernelRegressor)
         state.noise[trade] = self.noise
         state.factors[trade] = self.fit.factors
-        group = Group(np.array([trade]), self.fit.factors, tuned=True, finished=self.fit)
+        group = Group(np.array([trade]), self.fit.factors, tuned=True, kept_fit=self.fit)
         state.use(group, self.fit.model)
         group.scale = self.error**2 / (group.unseen_variances()[-1] or 1)
         state.groups.append(group)

@@ -24,7 +24,7 @@ THOROUGH_CHECKS = 200  # a loss that none of so many scenarios shows is in under
 
 _GROWTH = 1.4  # of each stratum over the last
 _CAUTION = 1.5  # the least factor on the fit's standard errors, since they have heavy tails
-_PRECISION = 0.05  # the count's relative standard error, with which it is right to 20%
+_PRECISION = 0.05  # the count's relative standard error: four of them come to 20%
 
 
 class Sample:
@@ -106,6 +106,10 @@ def _stratified_count(
 
     The fit has `expected` some to be, and was `wrong` about some that are `priced`. It gives each
     of the others its `chances` of a mistake. The odd strata are those that it expects.
+
+    Mistakes are Poisson, and their rate in a stratum has a gamma posterior of shape a = mistakes
+    + ½ and rate b = `weights`. So their number among m unpriced scenarios is negative binomial,
+    with variance m (a / b) (1 + m / b).
     """
     # A stratum's random sample ends at its first scenario that has no price.
     ends = np.full(strata.max() + 1, len(strata))
@@ -113,7 +117,7 @@ def _stratified_count(
     sampled = np.arange(len(strata)) < ends[strata]
     parts = (~priced, ~priced * chances, sampled, sampled & wrong)
     left, prior, sizes, mistakes = (np.bincount(strata, part) for part in parts)
-    # Until a mistake is seen, their rate has a gamma prior of shape ½.
+    # Until a mistake is seen, the prior's mean is the fit's own chance of one.
     weights = sizes + 1 + (mistakes == 0) * left / (2 * prior + TINY)
     variances = left * (mistakes + 0.5) / weights * (1 + left / weights)
     # Strata with no sample lie side by side, so the fit may be wrong about them all at once.

@@ -1,7 +1,8 @@
 """FORM's multiple design points, by a multi-start search that skips the regions already found.
 
 A convex region of loss lies wholly behind the plane that touches it at its design point. So a point
-that meets the target, and is behind no such plane, starts a search of another region. The published
+that meets the target, and is behind no such plane, starts a search of another region. The planes
+are moved a tenth of the way to the centre, since a region may be slightly concave. The published
 method keeps off known design points by bulges in the limit state; planes cost no further calls.
 
 References
@@ -20,7 +21,7 @@ from kfin.pricing.reverse.space import TINY, length, shortened, unit
 FEW_STARTS = 3  # of the local search, for one target
 MANY_STARTS = 16  # and past a jump, or where they cost no call
 
-_SAME_REGION = 0.9  # the cosine above which two design points count as one
+_SAME_REGION = 0.9  # of a design point's length: a point that projects further on it is not new
 _CLOSE = 0.8  # of the way to the target: the design point beside such a point may be nearer
 
 
@@ -48,7 +49,7 @@ def multistart(
     least_progress : float
         The share of the way from the centre's value to the target that a start has gone.
     screen : bool
-        Whether a start must also meet the goal when it is drawn in to the best distance so far.
+        Whether a start must also meet the goal when it is scaled to the least distance so far.
 
     Returns
     -------

@@ -7,7 +7,8 @@
 4. Count the scenarios at or below the target (`frequency`).
 
 A jump or a failed price calls for more random checks. After a jump the steps are repeated with a
-search that needs no gradients (`edges`).
+search that needs no gradients (`edges`). `lowest` solves the inverse problem: the worst value
+within a given distance.
 
 References
 ----------
@@ -38,6 +39,7 @@ from kfin.pricing.reverse.space import AXIAL_DISTANCE, TINY, length, shortened, 
 from kfin.pricing.store.valuer import refuse_failures
 
 _PARALLEL = 0.997  # the cosine between two answers between which a third is interpolated
+_OUT_OF_REACH = 1_000  # a loss that no scenario meets, in units of `Response.scale`
 
 
 class Search:
@@ -96,7 +98,7 @@ class Search:
         is_trusted = self.metamodel.is_trusted and not real.delta
         is_on_fit = is_trusted or self.noise.max() > SMALLEST_JUMP
         response = self.metamodel.fit if is_on_fit else real
-        floor = Goal(real.centre - 1 / (1 - NEARER), -np.ones(1))  # a loss out of reach
+        floor = Goal(real.centre - _OUT_OF_REACH, -np.ones(1))
         point, value = self._closest_approach(response, floor, radius)
         if self.jumps:
             self.frequencies(value[None])
@@ -121,7 +123,7 @@ class Search:
         return self.metamodel.frequencies(targets, self.noise, self.jumps)
 
     def _nearest_priced(self, goals: Goal, points: Array, values: Array) -> tuple[Array, Array]:
-        """The answers, unless a nearer point was priced: that one is drawn in to its target."""
+        """The answers, unless a nearer point was priced: that one, moved onto its target."""
         nearer, values = replace_by_nearer(self.real, goals, points.copy(), values)
         rows = np.flatnonzero((nearer != points).any(axis=1))
         if len(rows) and not self.jumps:
@@ -212,7 +214,7 @@ class Search:
             self._check_thoroughly()
         if not (self.jumps or self.real.delta):
             worst = self.metamodel.least_explained()
-            if worst is not None:  # the line starts at its mirror image, which a plane misses too
+            if worst is not None:  # the line runs from its mirror image, as the jump may be there
                 self.jumps = has_jump(self.real, 2 * self.space.start - worst, worst)
         if self.jumps:
             self._check_thoroughly()

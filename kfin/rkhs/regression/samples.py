@@ -1,7 +1,7 @@
 """The training data of universal kriging: standardised points, outputs, and the trend's basis F.
 
-The trend is a polynomial of degree 0 to 2. Its monomials are whitened by their principal
-components, so that F stays well conditioned when inputs are collinear.
+The trend, if there is one, is a polynomial of degree 0 to 2. Its monomials are whitened by their
+principal components, so that F stays well conditioned when inputs are collinear.
 """
 
 from dataclasses import dataclass
