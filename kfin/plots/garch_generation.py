@@ -97,7 +97,7 @@ def breaches(backtest: VarBacktest) -> Axes:
     title = f"{100 * backtest.var_level:g}% value at risk, out of sample"
     axes[0].set(title=title, ylabel="portfolio return")
     axes[0].yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
-    axes[0].legend(loc="lower left")
+    axes[0].legend(loc="upper center", bbox_to_anchor=(0.5, -0.1))
 
     rate = 1 - backtest.var_level
     days = np.arange(1, len(returns) + 1)
