@@ -28,8 +28,8 @@ class RiskReport(ShownAsTable):
     by_desk : DataFrame
         Each desk's own VaR and shortfall, their error bounds, and its contribution.
     error, var_error, shortfall_error : float
-        Bounds on the distance from full revaluation, meant to hold 19 times in 20. The first
-        is on the root mean square error of the book's PnL, and is meant to hold 9 times in 10.
+        Bounds on the distance from full revaluation. The first, on the root mean square error of
+        the book's PnL, is meant to hold 9 times in 10, and the others 19 times in 20.
     accurate : bool
         Whether VaR and shortfall are within 1% (of the PnL's standard deviation, if that is more),
         the PnL within its tolerance (by default, no tighter than 1%), and no price failed.

@@ -14,14 +14,16 @@ from collections.abc import Callable
 
 import numpy as np
 
-from kfin.arrays import Array, Mask
+from kfin.arrays import Array, Indices, Mask
 from kfin.pricing.reverse.response import NEARER, Goal, Response
 from kfin.pricing.reverse.space import TINY, length, shortened, unit
 
 FEW_STARTS = 3  # of the local search, for one target
 MANY_STARTS = 16  # and past a jump, or where they cost no call
 
-_SAME_REGION = 0.9  # of a design point's length: a point that projects further on it is not new
+# A point is in a design point's region if it projects on to more than this share of that point's
+# length. Between directions, it is their cosine.
+_SAME_REGION = 0.9
 _CLOSE = 0.8  # of the way to the target: the design point beside such a point may be nearer
 
 
@@ -111,10 +113,11 @@ def distinct(response: Response, goal: Goal, ways: list[Array]) -> list[Array]:
     return kept
 
 
-def replace_by_nearer(
-    response: Response, goals: Goal, points: Array, values: Array
-) -> tuple[Array, Array]:
-    """The answers to (T, P) goals, each replaced by any nearer valued point that meets its goal."""
+def replace_by_nearer(response: Response, goals: Goal, points: Array, values: Array) -> Indices:
+    """Overwrite each answer to (T, P) goals by any nearer valued point that meets its goal.
+
+    Returns the rows of `points` and `values` that were overwritten.
+    """
     known, known_values = response.history()
     order = np.argsort(length(known))
     known = known[order]
@@ -126,8 +129,10 @@ def replace_by_nearer(
     least = np.fmin.accumulate(known_values)[counts - 1]
     most = np.fmax.accumulate(known_values)[counts - 1]
     strict = goals.strict()
+    replaced = []
     for row in np.flatnonzero(strict.meets(np.where(goals.sides < 0, least, most))).tolist():
         for first in np.flatnonzero(strict.rows(row).meets(known_values[: counts[row]]))[:1]:
             points[row] = known[first]
             values[row] = known_values[first]
-    return points, values
+            replaced.append(row)
+    return np.array(replaced, np.intp)

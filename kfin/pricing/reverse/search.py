@@ -124,16 +124,15 @@ class Search:
 
     def _nearest_priced(self, goals: Goal, points: Array, values: Array) -> tuple[Array, Array]:
         """The answers, unless a nearer point was priced: that one, moved onto its target."""
-        nearer, values = replace_by_nearer(self.real, goals, points.copy(), values)
-        rows = np.flatnonzero((nearer != points).any(axis=1))
+        rows = replace_by_nearer(self.real, goals, points, values)
         if len(rows) and not self.jumps:
             guide = self.metamodel.fit
-            ends, on_target = solve_on_ray(self.real, guide, goals.rows(rows), nearer[rows])
-            on_target &= length(ends) <= length(nearer[rows])
+            ends, on_target = solve_on_ray(self.real, guide, goals.rows(rows), points[rows])
+            on_target &= length(ends) <= length(points[rows])
             for row, end in zip(rows[on_target], ends[on_target], strict=True):
-                nearer[row] = end
+                points[row] = end
                 values[row] = self.real.values(end)
-        return nearer, values
+        return points, values
 
     def _design_points(self, goals: Goal) -> Array:
         """The design points of (T, P) goals: the two extreme targets first, then those between.

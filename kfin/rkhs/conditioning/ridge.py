@@ -98,9 +98,8 @@ class Conditions:
     def relevant(self, targets: Array) -> Indices:
         """The columns on which some winsorised target visibly depends, by a Bonferroni test."""
         winsorised = standardised(standardised(targets).clip(-3, 3)).astype(np.float32)
-        if (
-            winsorised.shape[1] > 3
-        ):  # a faint effect on many targets shows in their three main factors
+        # A faint effect on many targets shows in their three main factors.
+        if winsorised.shape[1] > 3:
             factors = winsorised[:, :: winsorised.shape[1] // 3][:, :3]
             for _ in range(3):  # power iteration
                 factors = np.linalg.qr(winsorised @ (winsorised.T @ factors))[0]
